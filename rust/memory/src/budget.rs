@@ -1,0 +1,133 @@
+//! A scope's limit, and the running total of one operation against it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::Refusal;
+
+/// A bound on the storages that an owner holds plus the working memory of its operations.
+pub struct Budget {
+    owner: Arc<str>,
+    limit: usize,
+    state: Mutex<Use>,
+}
+
+#[derive(Default)]
+struct Use {
+    bytes: usize,
+    holds_by_storage: HashMap<usize, usize>,
+}
+
+impl Budget {
+    pub fn new(owner: Arc<str>, limit: usize) -> Self {
+        Self { owner, limit, state: Mutex::default() }
+    }
+
+    pub fn used(&self) -> usize {
+        self.state.lock().bytes
+    }
+
+    /// Charges a storage, unless it is held already. Pair it with [`Self::release`].
+    pub fn hold(&self, storage: usize, bytes: usize) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if !state.holds_by_storage.contains_key(&storage) {
+            self.charge_locked(&mut state, bytes)?;
+        }
+        *state.holds_by_storage.entry(storage).or_default() += 1;
+        Ok(())
+    }
+
+    pub fn release(&self, storage: usize, bytes: usize) {
+        let mut state = self.state.lock();
+        match state.holds_by_storage.get_mut(&storage) {
+            Some(1) => {
+                state.holds_by_storage.remove(&storage);
+                state.bytes = state.bytes.saturating_sub(bytes);
+            }
+            Some(holds) => *holds -= 1,
+            None => {}
+        }
+    }
+
+    fn charge_locked(&self, state: &mut Use, needed: usize) -> Result<(), Refusal> {
+        if needed > self.limit.saturating_sub(state.bytes) {
+            let (owner, held, limit) = (self.owner.clone(), state.bytes, self.limit);
+            return Err(Refusal::Budget { owner, needed, held, limit });
+        }
+        state.bytes += needed;
+        Ok(())
+    }
+}
+
+/// The blocks that one operation has allocated and not freed. Each block points back at it.
+pub(crate) struct Tab {
+    budgets: Vec<Arc<Budget>>,
+    /// `None` once settled: blocks that outlive the operation are then someone else's to count.
+    live: Mutex<Option<usize>>,
+}
+
+impl Tab {
+    pub fn new(budgets: Vec<Arc<Budget>>) -> Self {
+        Self { budgets, live: Mutex::new(Some(0)) }
+    }
+
+    /// Charges every budget or none.
+    pub fn charge(&self, bytes: usize) -> Result<(), Refusal> {
+        for (index, budget) in self.budgets.iter().enumerate() {
+            let charged = budget.charge_locked(&mut budget.state.lock(), bytes);
+            charged.inspect_err(|_| refund(&self.budgets[..index], bytes))?;
+        }
+        if let Some(live) = self.live.lock().as_mut() {
+            *live = live.saturating_add(bytes);
+        }
+        Ok(())
+    }
+
+    pub fn credit(&self, bytes: usize) {
+        if let Some(live) = self.live.lock().as_mut() {
+            *live = live.saturating_sub(bytes);
+            refund(&self.budgets, bytes);
+        }
+    }
+
+    /// Ends the tab, and returns the bytes that were still live.
+    pub fn settle(&self) -> usize {
+        let live = self.live.lock().take().unwrap_or(0);
+        refund(&self.budgets, live);
+        live
+    }
+}
+
+fn refund(budgets: &[Arc<Budget>], bytes: usize) {
+    for budget in budgets {
+        let mut state = budget.state.lock();
+        state.bytes = state.bytes.saturating_sub(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storage_held_twice_counts_once() {
+        let budget = Budget::new("test".into(), 100);
+        budget.hold(1, 80).unwrap();
+        budget.hold(1, 80).unwrap();
+        assert!(budget.hold(2, 21).is_err());
+        budget.release(1, 80);
+        assert_eq!(budget.used(), 80);
+        budget.release(1, 80);
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_refused_charge_leaves_no_budget_charged() {
+        let [wide, narrow] = [100, 10].map(|limit| Arc::new(Budget::new("test".into(), limit)));
+        let tab = Tab::new(vec![wide.clone(), narrow]);
+        assert!(matches!(tab.charge(50), Err(Refusal::Budget { limit: 10, .. })));
+        assert_eq!((wide.used(), tab.settle()), (0, 0));
+    }
+}

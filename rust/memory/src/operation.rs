@@ -1,0 +1,184 @@
+//! The terms under which a thread allocates, and the record of why it was refused.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::Instant;
+
+use scoped_tls::scoped_thread_local;
+
+use crate::Budget;
+use crate::budget::Tab;
+use crate::heap::Refuse;
+
+/// Why memory was not given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    ProcessLimit { needed: usize, held: usize, limit: usize },
+    Budget { owner: Arc<str>, needed: usize, held: usize, limit: usize },
+    System { needed: usize },
+    Deadline,
+    Cancelled,
+}
+
+/// What binds every operation in one scope.
+#[derive(Default)]
+pub struct Terms {
+    pub deadline: Option<Instant>,
+    pub budgets: Vec<Arc<Budget>>,
+    cancelled: AtomicBool,
+}
+
+impl Terms {
+    pub fn new(deadline: Option<Instant>, budgets: Vec<Arc<Budget>>) -> Self {
+        Self { deadline, budgets, cancelled: AtomicBool::new(false) }
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, SeqCst);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(SeqCst)
+    }
+
+    /// Says whether work may go on.
+    pub fn check(&self) -> Result<(), Refusal> {
+        if self.is_cancelled() {
+            Err(Refusal::Cancelled)
+        } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            Err(Refusal::Deadline)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+scoped_thread_local!(static CURRENT: Operation);
+
+/// One piece of work on one thread. libtorch rewraps the exception that a refusal becomes, and may
+/// even swallow it, so the cause is kept here.
+pub struct Operation {
+    terms: Arc<Terms>,
+    tab: Option<Arc<Tab>>,
+    exempt: Cell<bool>,
+    refusal: OnceCell<Refusal>,
+    largest_block: Cell<usize>,
+    allocated: Cell<usize>,
+}
+
+/// What an operation produced. `value` is not to be trusted if there is a `refusal`.
+pub struct Outcome<T> {
+    pub value: T,
+    pub refusal: Option<Refusal>,
+    pub largest_block: usize,
+}
+
+impl Operation {
+    /// Runs `work` with this thread's allocations bound by `terms`.
+    pub fn run<T>(terms: &Arc<Terms>, work: impl FnOnce() -> T) -> Outcome<T> {
+        let tab = (!terms.budgets.is_empty()).then(|| Tab::new(terms.budgets.clone()));
+        Self::new(terms.clone(), tab).enter(work)
+    }
+
+    /// Runs `work` bound by the process limit alone, and also returns the bytes that it left live.
+    pub fn measure<T>(work: impl FnOnce() -> T) -> (Outcome<T>, usize) {
+        let operation = Self::new(Arc::default(), Some(Tab::new(Vec::new())));
+        let outcome = operation.enter(work);
+        (outcome, operation.tab.as_ref().map_or(0, |tab| tab.settle()))
+    }
+
+    /// Runs `work` without charging the current operation's budgets, for memory that is not its own.
+    pub fn exempt<T>(work: impl FnOnce() -> T) -> T {
+        let before = Self::with_current(|operation| operation.exempt.replace(true));
+        let value = work();
+        Self::with_current(|operation| operation.exempt.set(before == Some(true)));
+        value
+    }
+
+    /// Runs `work`, and also returns the bytes that it allocated, whether or not it freed them.
+    pub fn tally<T>(work: impl FnOnce() -> T) -> (T, usize) {
+        let total = || Self::with_current(|operation| operation.allocated.get()).unwrap_or(0);
+        let before = total();
+        (work(), total().wrapping_sub(before))
+    }
+
+    /// Checks the current operation's terms as an allocation would, and records a refusal.
+    pub fn must_stop() -> bool {
+        let stop = Self::with_current(|operation| operation.check()).and_then(Result::err);
+        stop.inspect(Self::fail_current).is_some()
+    }
+
+    fn new(terms: Arc<Terms>, tab: Option<Tab>) -> Self {
+        Self {
+            terms,
+            tab: tab.map(Arc::new),
+            exempt: Cell::new(false),
+            refusal: OnceCell::new(),
+            largest_block: Cell::new(0),
+            allocated: Cell::new(0),
+        }
+    }
+
+    fn enter<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
+        let value = CURRENT.set(self, work);
+        Outcome {
+            value,
+            refusal: self.refusal.get().cloned(),
+            largest_block: self.largest_block.get(),
+        }
+    }
+
+    fn with_current<T>(action: impl FnOnce(&Self) -> T) -> Option<T> {
+        CURRENT.is_set().then(|| CURRENT.with(action))
+    }
+
+    pub(crate) fn fail_current(refusal: &Refusal) {
+        Self::with_current(|operation| operation.refusal.set(refusal.clone()).ok());
+    }
+
+    /// Checks the terms for a new block, and returns the tab that it was charged to.
+    pub(crate) fn charge_current(
+        bytes: usize,
+        refuse: &mut Refuse,
+    ) -> Result<Option<Arc<Tab>>, Refusal> {
+        Self::with_current(|operation| operation.charge(bytes))
+            .unwrap_or(Ok(None))
+            .or_else(|refusal| refuse(refusal).map(|()| None))
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        self.refusal.get().map_or_else(|| self.terms.check(), |earlier| Err(earlier.clone()))
+    }
+
+    fn charge(&self, bytes: usize) -> Result<Option<Arc<Tab>>, Refusal> {
+        self.check()?;
+        if injected_fault_is_due() {
+            return Err(Refusal::System { needed: bytes });
+        }
+        self.largest_block.set(self.largest_block.get().max(bytes));
+        self.allocated.set(self.allocated.get().wrapping_add(bytes));
+        let tab = self.tab.as_ref().filter(|_| !self.exempt.get());
+        tab.map(|tab| tab.charge(bytes).map(|()| tab.clone())).transpose()
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        if let Some(tab) = &self.tab {
+            tab.settle();
+        }
+    }
+}
+
+static ALLOCATIONS_UNTIL_FAULT: AtomicUsize = AtomicUsize::new(0);
+
+/// Fault injection for tests: refuses the `nth` allocation that operations make from now on, or
+/// none for 0. Returns whether the fault set before this one was still pending.
+pub fn fail_allocation(nth: usize) -> bool {
+    ALLOCATIONS_UNTIL_FAULT.swap(nth, Relaxed) > 0
+}
+
+fn injected_fault_is_due() -> bool {
+    ALLOCATIONS_UNTIL_FAULT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
+}

@@ -1,0 +1,78 @@
+//! Every call to the operating system. Linux with glibc is the one platform.
+#![allow(unsafe_code)]
+
+mod container;
+mod environment;
+mod exit;
+
+use std::time::Duration;
+use std::{fs, ptr};
+
+pub use container::memory_available_to_process;
+pub use environment::set_default_variables;
+pub use exit::{Busy, guard_exit};
+
+pub(crate) const PAGE: usize = 4096;
+
+/// Maps fresh pages, and returns their address.
+pub(crate) fn map(len: usize) -> Option<usize> {
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: an anonymous mapping at an address of the kernel's choice disturbs nothing.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+    if start == libc::MAP_FAILED {
+        return None;
+    }
+    // Huge pages make the first touch cheaper. It is only advice, so a refusal does not matter.
+    // SAFETY: the range is the mapping just made.
+    unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
+    Some(start.expose_provenance())
+}
+
+/// # Safety
+/// The range is whole pages from [`map`] that nothing uses.
+pub(crate) unsafe fn unmap(start: usize, len: usize) {
+    let start = ptr::with_exposed_provenance_mut(start);
+    // SAFETY: by the caller's promise.
+    unsafe {
+        // Splitting a mapping fails at `vm.max_map_count`. The memory can still be given back.
+        if libc::munmap(start, len) != 0 {
+            libc::madvise(start, len, libc::MADV_DONTNEED);
+        }
+    }
+}
+
+/// The process's resident size, or 0 where `/proc` is not mounted.
+pub fn resident_bytes() -> usize {
+    let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * PAGE
+}
+
+/// The bytes that malloc has handed out, to anyone in the process.
+pub fn malloc_bytes() -> usize {
+    // SAFETY: `mallinfo2` has this signature wherever it exists, and neither has preconditions.
+    unsafe {
+        // Looked up at run time, so that the library still loads on glibc before 2.33.
+        let wide = libc::dlsym(libc::RTLD_DEFAULT, c"mallinfo2".as_ptr());
+        if wide.is_null() {
+            let info = libc::mallinfo();
+            return info.uordblks.cast_unsigned() as usize + info.hblkhd.cast_unsigned() as usize;
+        }
+        let info = std::mem::transmute::<*mut _, extern "C" fn() -> libc::mallinfo2>(wide)();
+        info.uordblks + info.hblkhd
+    }
+}
+
+/// Returns the free pages of malloc's heaps to the OS.
+pub fn trim_malloc() {
+    // SAFETY: `malloc_trim` has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// The processor time that this thread has used.
+pub fn thread_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
+}
