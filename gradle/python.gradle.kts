@@ -1,0 +1,48 @@
+// The Python that makes test models and lints its own code. The product needs none.
+
+val cache = extra["cache"] as File
+val venv = cache.resolve("python")
+val requirements = file("tests/fixtures/generator/requirements.txt")
+val generator = file("tests/fixtures/generator")
+
+val createPython = tasks.register<Exec>("createPython") {
+    onlyIf { !venv.resolve("bin/pip").exists() }
+    commandLine("python3", "-m", "venv", venv)
+}
+
+val installPython = tasks.register<Exec>("installPython") {
+    dependsOn(createPython)
+    val installed = venv.resolve("installed.txt")
+    onlyIf { !installed.exists() || installed.readText() != requirements.readText() }
+    commandLine(venv.resolve("bin/pip"), "install", "--quiet", "--no-compile", "-r", requirements)
+    doLast { requirements.copyTo(installed, overwrite = true) }
+}
+
+fun python(name: String, vararg arguments: Any) = tasks.register<Exec>(name) {
+    dependsOn(installPython)
+    commandLine(venv.resolve("bin/python"), *arguments)
+}
+
+val linters = listOf(
+    python("ruff", "-m", "ruff", "check"),
+    python("ruffFormat", "-m", "ruff", "format", "--check"),
+    python("mypy", "-m", "mypy"),
+)
+tasks.named("check") { dependsOn(linters) }
+val formatPython = python("formatPython", "-m", "ruff", "format")
+tasks.named("format") { dependsOn(formatPython) }
+
+python("fixtures", generator.resolve("fixtures.py"), file("tests/fixtures/models")).configure {
+    description = "Makes the committed test models again."
+}
+
+// Each of these exports into the cache, once for each version of the generator.
+val version = fileTree(generator) { include("*.py", "*.txt") }.sorted().map { it.readText() }.hashCode().toString()
+mapOf("RealModels" to "real_models", "Architectures" to "architectures").forEach { (name, script) ->
+    val folder = cache.resolve("models/$script")
+    val stamp = folder.resolve("version")
+    python("export$name", generator.resolve("$script.py"), folder).configure {
+        onlyIf { !stamp.exists() || stamp.readText() != version }
+        doLast { stamp.writeText(version) }
+    }
+}

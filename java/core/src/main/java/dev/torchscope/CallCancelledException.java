@@ -1,0 +1,10 @@
+package dev.torchscope;
+
+/** A call was stopped because its scope was closed. */
+public final class CallCancelledException extends TorchScopeException {
+  private static final long serialVersionUID = 1L;
+
+  CallCancelledException(String message) {
+    super(message);
+  }
+}

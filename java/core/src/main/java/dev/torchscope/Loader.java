@@ -1,0 +1,135 @@
+package dev.torchscope;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import java.io.IOException;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** Loads libtorch and the bridge, so that the process has one instance of each. */
+final class Loader {
+  private static final Map<String, String> PLATFORMS = Map.of("Linux amd64", "linux-x86_64");
+  private static final String BRIDGE = "libtorchscope";
+
+  /** A literal is one object in every class loader, so they all take turns on it. */
+  private static final Object PROCESS_LOCK = "dev.torchscope.Loader";
+
+  private Loader() {}
+
+  static void load() {
+    String host = System.getProperty("os.name") + " " + System.getProperty("os.arch");
+    String platform = PLATFORMS.get(host);
+    if (platform == null) {
+      throw failure(
+          "it runs on Linux x86-64, and this is " + host + ". Use a linux/amd64 container.", null);
+    }
+    try {
+      Bundle bridge =
+          Bundle.find(platform, "bridge")
+              .orElseThrow(
+                  () ->
+                      failure(
+                          "its jar lacks META-INF/torchscope/. A shaded jar must keep that folder.",
+                          null));
+      try {
+        synchronized (PROCESS_LOCK) {
+          load(platform, bridge);
+        }
+      } catch (UnsatisfiedLinkError error) {
+        throw failure(error.getMessage() + ". " + linkAdvice(error, bridge), error);
+      }
+    } catch (IOException error) {
+      throw failure(error.toString(), error);
+    } catch (IllegalCallerException denied) {
+      Module module = Loader.class.getModule();
+      throw failure(
+          "the JVM denies it native access. Start Java with --enable-native-access="
+              + (module.isNamed() ? module.getName() : "ALL-UNNAMED")
+              + ".",
+          denied);
+    }
+  }
+
+  private static void load(String platform, Bundle bridge) throws IOException {
+    List<String> mappings = Files.readAllLines(Path.of("/proc/self/maps"), ISO_8859_1);
+    Optional<Path> running = folderOf(BRIDGE, mappings);
+    if (running.isPresent() && !running.get().endsWith(bridge.id())) {
+      throw failure(
+          "another version of it is in this JVM, from "
+              + running.get()
+              + ". Use one version, or restart the JVM.",
+          null);
+    }
+    if (running.isEmpty()) {
+      Path libtorch = Libtorch.locate(platform, bridge.property("libtorch")).toRealPath();
+      Optional<Path> other = folderOf("libc10.so", mappings);
+      if (other.isEmpty()) {
+        System.load(libtorch.resolve("libtorch.so").toString());
+      } else if (!other.get().equals(libtorch)) {
+        throw failure(
+            "another libtorch is in this process, from "
+                + other.get()
+                + ". Two cannot share a JVM: remove DJL's or JavaCPP's PyTorch, or run it in"
+                + " another process.",
+            null);
+      }
+    }
+    loadUnderFreeName(running.isPresent() ? running.get() : Cache.unpack(bridge));
+  }
+
+  /**
+   * The JVM gives a path to one class loader only, and the dynamic linker loads an inode only once.
+   * So each loader takes a hard link of its own, and all of them share one library.
+   */
+  private static void loadUnderFreeName(Path folder) throws IOException {
+    Path library = folder.resolve(BRIDGE + ".so");
+    for (int turn = 0; ; turn++) {
+      Path name = turn == 0 ? library : folder.resolve(BRIDGE + "." + turn + ".so");
+      try {
+        if (Files.notExists(name)) {
+          Files.createLink(name, library);
+        }
+      } catch (FileAlreadyExistsException madeByAnotherJvm) {
+        // It is the same link.
+      }
+      try {
+        System.load(name.toString());
+        return;
+      } catch (UnsatisfiedLinkError error) {
+        if (!String.valueOf(error.getMessage()).contains("another classloader")) {
+          throw error;
+        }
+      }
+    }
+  }
+
+  private static Optional<Path> folderOf(String library, List<String> mappings) {
+    return mappings.stream()
+        .filter(line -> line.startsWith("/" + library, line.lastIndexOf('/')))
+        .findFirst()
+        .map(line -> line.substring(line.indexOf('/'), line.lastIndexOf('/')))
+        .map(folder -> Text.path(folder.getBytes(ISO_8859_1)));
+  }
+
+  private static String linkAdvice(UnsatisfiedLinkError error, Bundle bridge) {
+    String message = String.valueOf(error.getMessage());
+    if (message.contains("GLIBC")
+        || message.contains("CXXABI")
+        || message.contains("ld-linux")
+        || message.contains("libstdc++")) {
+      return "It needs glibc %s and a libstdc++ with GLIBCXX_%s, or later. Use a newer image that is not based on musl."
+          .formatted(bridge.property("glibc"), bridge.property("glibcxx"));
+    }
+    return "If you named your own libtorch, it must be PyTorch's build of %s, with the libraries that it needs."
+        .formatted(bridge.property("libtorch"));
+  }
+
+  static TorchScopeException failure(String reason, @Nullable Throwable cause) {
+    return new TorchScopeException("Cannot start torchscope: " + reason, cause);
+  }
+}

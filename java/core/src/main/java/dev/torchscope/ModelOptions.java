@@ -1,0 +1,41 @@
+package dev.torchscope;
+
+import static java.util.Objects.requireNonNull;
+
+import org.jspecify.annotations.Nullable;
+
+/** How to load a model. Immutable. */
+public final class ModelOptions {
+  private static final ModelOptions DEFAULTS =
+      new ModelOptions(Device.cpu(), Optimization.AUTO, null);
+
+  final Device device;
+  final Optimization optimization;
+  final @Nullable String name;
+
+  private ModelOptions(Device device, Optimization optimization, @Nullable String name) {
+    this.device = device;
+    this.optimization = optimization;
+    this.name = name;
+  }
+
+  /** Returns the options for the CPU and {@link Optimization#AUTO}. */
+  public static ModelOptions defaults() {
+    return DEFAULTS;
+  }
+
+  /** Returns options that put the weights on {@code device}, wherever they were saved. */
+  public ModelOptions withDevice(Device device) {
+    return new ModelOptions(requireNonNull(device, "device"), optimization, name);
+  }
+
+  /** Returns options with another level of optimisation. */
+  public ModelOptions withOptimization(Optimization optimization) {
+    return new ModelOptions(device, requireNonNull(optimization, "optimization"), name);
+  }
+
+  /** Returns options that name the model in reports and errors, in place of its file's path. */
+  public ModelOptions withName(String name) {
+    return new ModelOptions(device, optimization, requireNonNull(name, "name"));
+  }
+}

@@ -1,0 +1,234 @@
+package dev.torchscope;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.lang.ref.Reference;
+import java.nio.file.FileSystems;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.LongFunction;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A TorchScript model, ready for inference. Load it once and share it between threads.
+ *
+ * <p>Calls run in eval and inference mode. They run concurrently, except that a method which
+ * changes the model's own state runs alone. A model file is code: load only those that you trust.
+ *
+ * <p>Loading throws {@link ModelLoadException} for a file or source that cannot be used, {@link
+ * MemoryLimitException} if the weights pass the process limit, and {@link IllegalArgumentException}
+ * for a device that is not available.
+ */
+public final class TorchModel implements NativeResource {
+  private final String name;
+  private final Lifetime lifetime;
+
+  /** The scope that keeps this handle, which the collector must not reclaim before it. */
+  @SuppressWarnings("UnusedVariable")
+  private final @Nullable TensorScope keeper;
+
+  private TorchModel(String name, long handle, @Nullable TensorScope keeper) {
+    this.name = name;
+    this.keeper = keeper;
+    this.lifetime =
+        new Lifetime(this, handle, "Model", name, keeper == null ? null : keeper.lifetime());
+  }
+
+  /** Loads a model file. */
+  public static TorchModel load(Path file) {
+    return load(file, ModelOptions.defaults());
+  }
+
+  /** Loads a model file, from any file system. */
+  public static TorchModel load(Path file, ModelOptions options) {
+    String name = Objects.requireNonNullElse(options.name, file.toString());
+    if (file.getFileSystem().equals(FileSystems.getDefault())) {
+      return open(name, Text.of(file), false, options);
+    }
+    try (InputStream stream = Files.newInputStream(file)) {
+      return load(stream, options.withName(name));
+    } catch (IOException failure) {
+      throw unreadable(name, failure);
+    }
+  }
+
+  /** Loads a model from a stream, such as a class-path resource. */
+  public static TorchModel load(InputStream stream) {
+    return load(stream, ModelOptions.defaults());
+  }
+
+  /**
+   * Loads a model from a stream, which is read to its end and left open. It passes through a file
+   * in {@code java.io.tmpdir}, so that memory holds only the model itself.
+   */
+  public static TorchModel load(InputStream stream, ModelOptions options) {
+    Objects.requireNonNull(
+        stream, "The stream is null, as getResourceAsStream's is for a missing resource.");
+    String name = Objects.requireNonNullElse(options.name, "stream");
+    try {
+      Path copy = Files.createTempFile("torchscope-model", null);
+      try {
+        try (OutputStream out = Files.newOutputStream(copy)) {
+          stream.transferTo(out);
+        }
+        return open(name, Text.of(copy), false, options);
+      } finally {
+        Files.deleteIfExists(copy);
+      }
+    } catch (IOException failure) {
+      throw unreadable(name, failure);
+    }
+  }
+
+  /**
+   * Compiles TorchScript method definitions, such as {@code def forward(self, x): return x + 1}.
+   */
+  public static TorchModel compile(String source) {
+    return compile(source, ModelOptions.defaults());
+  }
+
+  /**
+   * Compiles TorchScript method definitions. The source may be indented, and may use {@code torch},
+   * {@code F} and {@code math}. It is code, so never build it from a request's data.
+   *
+   * @throws IllegalArgumentException if the source is longer than 256 KiB
+   */
+  public static TorchModel compile(String source, ModelOptions options) {
+    return open(
+        Objects.requireNonNullElse(options.name, "compiled"), Text.utf8(source), true, options);
+  }
+
+  /**
+   * Loads a shared library of custom operators for the life of the process, so that models which
+   * use them can be loaded. It must have been built for this version of libtorch.
+   *
+   * @throws ModelLoadException if the library cannot be loaded
+   */
+  public static void loadOperators(Path library) {
+    Native.load();
+    Native.loadOperators(Text.of(library));
+  }
+
+  /** Calls {@code forward}. See {@link #call}. */
+  public TorchValue forward(TensorScope scope, @Nullable Object @Nullable ... args) {
+    return call(scope, "forward", args);
+  }
+
+  /**
+   * Calls a method, and gives its result to {@code scope}.
+   *
+   * <p>Arguments are converted by the method's own signature. They may be a {@link Tensor}, {@link
+   * TorchValue}, number, {@code Boolean}, {@code String}, enum, {@link Device}, {@link DType},
+   * {@code null}, {@code Optional}, array, {@code List} or {@code Map}, nested up to 128 deep;
+   * Scala's collections, options and tuples; or one {@link Args}. An array whose class is not
+   * exactly {@code Object[]} is one argument. Tensors are shared with the model, and containers are
+   * copied.
+   *
+   * @throws IllegalArgumentException if the method does not exist or the arguments do not fit it
+   * @throws IllegalStateException if the model, the scope or an argument is closed
+   * @throws ModelExecutionException if the model throws
+   * @throws MemoryLimitException if the call needs more than the scope or the process may have
+   * @throws DeadlineExceededException if the scope's timeout passes
+   * @throws CallCancelledException if the scope is closed during the call
+   */
+  public TorchValue call(TensorScope scope, String method, @Nullable Object @Nullable ... args) {
+    try {
+      long model = lifetime.requireOpen();
+      return Decoder.result(
+          Native.call(model, scope.requireOpen(), Encoder.request(method, Args.from(args))), scope);
+    } finally {
+      Reference.reachabilityFence(this);
+      Reference.reachabilityFence(args);
+    }
+  }
+
+  /**
+   * Returns a copy of an attribute, parameter or buffer, owned by {@code scope}.
+   *
+   * @param path its name, after those of its submodules: {@code encoder.0.weight}
+   * @throws IllegalArgumentException if there is none; the message lists what there is
+   */
+  public TorchValue attribute(TensorScope scope, String path) {
+    return use(
+        model ->
+            Decoder.result(Native.attribute(model, scope.requireOpen(), Text.utf8(path)), scope));
+  }
+
+  /** Returns the methods that can be called. */
+  public List<MethodSignature> methods() {
+    return readMethods(new Decoder(use(Native::describe)));
+  }
+
+  /** Returns the names of the extra files that were saved with the model. */
+  public List<String> extraFiles() {
+    Decoder description = new Decoder(use(Native::describe));
+    readMethods(description);
+    return description.each(description::text);
+  }
+
+  /**
+   * Returns the content of an extra file.
+   *
+   * @throws IllegalArgumentException if there is none of that name
+   */
+  public byte[] extraFile(String name) {
+    return use(model -> Native.extraFile(model, Text.utf8(name)));
+  }
+
+  @Override
+  public long bytes() {
+    return lifetime.bytes(this);
+  }
+
+  @Override
+  public boolean isOpen() {
+    return lifetime.isOpen();
+  }
+
+  /**
+   * Closes this handle. Running calls finish, and the weights are freed when they and every scope
+   * that {@linkplain TensorScope#keep(TorchModel) keeps} the model have ended. This never blocks,
+   * and does nothing the second time.
+   */
+  @Override
+  public void close() {
+    lifetime.close();
+  }
+
+  @Override
+  public String toString() {
+    return lifetime.toString();
+  }
+
+  TorchModel share(TensorScope scope) {
+    return use(model -> new TorchModel(name, Native.keepModel(scope.requireOpen(), model), scope));
+  }
+
+  private <T> T use(LongFunction<T> action) {
+    try {
+      return action.apply(lifetime.requireOpen());
+    } finally {
+      Reference.reachabilityFence(this);
+    }
+  }
+
+  private static List<MethodSignature> readMethods(Decoder description) {
+    return description.each(() -> MethodSignature.read(description));
+  }
+
+  private static TorchModel open(String name, byte[] text, boolean isSource, ModelOptions options) {
+    Native.load();
+    boolean optimize = options.optimization == Optimization.AUTO;
+    long handle = Native.openModel(Text.utf8(name), text, isSource, options.device.code, optimize);
+    TorchModel model = new TorchModel(name, handle, null);
+    Sites.sample(handle, Long.MAX_VALUE);
+    return Sites.announce(model);
+  }
+
+  private static ModelLoadException unreadable(String name, IOException cause) {
+    return new ModelLoadException("Cannot load " + Text.quoted(name) + ": " + cause, cause);
+  }
+}

@@ -1,0 +1,7 @@
+/** Runs TorchScript models in scopes that release native memory deterministically. */
+module dev.torchscope {
+  requires static transitive org.jspecify;
+  requires java.management;
+
+  exports dev.torchscope;
+}

@@ -1,0 +1,83 @@
+package dev.torchscope;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+
+import dev.torchscope.support.Balanced;
+import org.junit.jupiter.api.Test;
+
+class LimitTest extends Balanced {
+  private static final String SCRATCH = "def forward(self, n: int): return torch.ones(n).sum()";
+
+  private TensorScope limited(long bytes) {
+    return scope.child(ScopeOptions.defaults().withName("resize").withLimit(bytes));
+  }
+
+  @Test
+  void aScopeLimitCoversWhatIsHeldAndWorkingMemory() {
+    TorchModel model = compile(SCRATCH);
+    TensorScope limited = limited(3 << 20);
+    Tensor held = limited.child().zeros(DType.UINT8, 2 << 20);
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> model.forward(limited, 1 << 19))
+        .withMessageStartingWith(
+            "Scope \"resize\" needs 2.0 MiB more, but holds 2.0 MiB of its 3.0 MiB limit")
+        .withMessageContaining("LimitTest.java:");
+    assertThat(model.forward(scope, 1 << 19).asTensor().toFloatArray()).containsExactly(1 << 19);
+    held.close();
+    assertThat(model.forward(limited, 1 << 19).asTensor().toFloatArray()).containsExactly(1 << 19);
+  }
+
+  @Test
+  void aKeptStorageIsChargedOnce() {
+    TensorScope limited = limited(1000);
+    Tensor tensor = scope.zeros(DType.UINT8, 1000);
+    limited.keep(tensor);
+    limited.keep(tensor);
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> limited.keep(scope.scalar(true)));
+  }
+
+  @Test
+  void packedWeightsAreTheModels() {
+    // The layer's weights take 2 MiB, and packing them happens in this call.
+    TensorScope limited = limited(200_000);
+    Tensor result =
+        load("pitfalls.pt")
+            .call(limited, "linear", limited.zeros(DType.FLOAT32, 1, 16, 16, 32))
+            .asTensor();
+    assertThat(result.shape()).containsExactly(4096);
+  }
+
+  @Test
+  void theProcessLimitNamesTheLargestHolders() {
+    TorchModel model = compile(SCRATCH);
+    long before = NativeMemory.limit();
+    scope.zeros(DType.UINT8, 6 << 20);
+    NativeMemory.setLimit(8 << 20);
+    try {
+      assertThatExceptionOfType(MemoryLimitException.class)
+          .isThrownBy(() -> model.forward(scope, 1 << 20))
+          .withMessageContainingAll(
+              "needs 4.0 MiB more", "8.0 MiB limit", "Largest holders: Scope \"test\", 6.0 MiB");
+      assertThat(model.forward(scope, 1000).asTensor().toFloatArray()).containsExactly(1000);
+    } finally {
+      NativeMemory.setLimit(before);
+    }
+  }
+
+  @Test
+  void byDefaultAnOversizedRequestIsAnException() {
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> compile(SCRATCH).forward(scope, 1L << 42))
+        .withMessageContaining("NativeMemory.setLimit");
+  }
+
+  @Test
+  void trimEmptiesThePool() {
+    scope.zeros(DType.UINT8, 8 << 20).close();
+    assertThat(NativeMemory.pooledBytes()).isGreaterThanOrEqualTo(8 << 20);
+    NativeMemory.trim();
+    assertThat(NativeMemory.pooledBytes()).isZero();
+  }
+}

@@ -1,0 +1,120 @@
+package dev.torchscope;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+
+import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Case;
+import dev.torchscope.support.Fixtures;
+import java.io.IOException;
+import java.nio.FloatBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Random;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class OptimizationTest extends Balanced {
+  private static final Path PITFALLS = Fixtures.path("pitfalls.pt");
+
+  static Stream<Path> modelsWithCases() throws IOException {
+    try (Stream<Path> files = Files.walk(Fixtures.path(""))) {
+      return files
+          .filter(file -> file.toString().matches(".*-(scripted|traced).pt"))
+          .sorted()
+          .toList()
+          .stream();
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("modelsWithCases")
+  void matchesPyTorch(Path file) {
+    for (Optimization optimization : Optimization.values()) {
+      TorchModel model = own(Fixtures.load(file, optimization));
+      // Twice, so that weights packed for one shape meet another.
+      for (int round = 0; round < 2; round++) {
+        Case.of(file).forEach(each -> each.verify(model, Case.TOLERANCE));
+      }
+    }
+    assertThat(NativeMemory.modelBytes()).isEqualTo(NativeMemory.outstandingBytes());
+  }
+
+  static Stream<String> pitfalls() {
+    try (TorchModel model = TorchModel.load(PITFALLS)) {
+      return model.methods().stream().map(MethodSignature::name);
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("pitfalls")
+  void autoBehavesAsNone(String method) {
+    compare(PITFALLS, method, image(1, 16, 32), image(3, 32, 8), image(1, 16, 8));
+  }
+
+  @Test
+  void weightsThatTheModelChangesAreNotPacked() {
+    compare(
+        Fixtures.path("drifting.pt"),
+        "forward",
+        image(1, 16, 32),
+        image(1, 16, 32),
+        image(2, 16, 32));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"forward", "addend_lives_on", "view_after"})
+  void nanIsNotHiddenByAFusedActivation(String method) {
+    Tensor image = image(1, 32, 32);
+    image.copyFrom(100, FloatBuffer.wrap(new float[] {Float.NaN}));
+    compare(PITFALLS, method, image);
+  }
+
+  @Test
+  void aWrongInputGetsPyTorchsOwnError() {
+    TorchModel model = load("pitfalls.pt");
+    model.forward(scope, image(1, 32, 32));
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.forward(scope, scope.zeros(DType.FLOAT32, 1, 3, 8, 8)))
+        .withMessageContaining("to have 16 channels, but got 3");
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.forward(scope, scope.zeros(DType.FLOAT64, 1, 16, 8, 8)))
+        .withMessageContaining("Input type (double)");
+    assertThat(model.forward(scope, image(0, 8, 8)).asTensor().shape())
+        .containsExactly(0, 16, 8, 8);
+  }
+
+  @Test
+  void oneLayoutOfEachWeightIsHeldAndAttributesKeepEveryBit() {
+    TorchModel plain = own(Fixtures.load(PITFALLS, Optimization.NONE));
+    TorchModel packed = own(Fixtures.load(PITFALLS, Optimization.AUTO));
+    for (String method : List.of("forward", "view_after", "linear")) {
+      packed.call(scope, method, image(1, 16, 32));
+    }
+    // Folding adds a bias, and two bits for each weight.
+    assertThat(packed.bytes() - plain.bytes()).isEqualTo(16 * 4 + 16 * 16 * 9 / 4);
+    for (String name : List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight")) {
+      Case.assertClose(
+          packed.attribute(scope, name).asTensor(), plain.attribute(scope, name).asTensor(), 0);
+    }
+  }
+
+  private void compare(Path file, String method, Tensor... inputs) {
+    TorchModel none = own(Fixtures.load(file, Optimization.NONE));
+    TorchModel auto = own(Fixtures.load(file, Optimization.AUTO));
+    for (Tensor input : inputs) {
+      Tensor expected = none.call(scope, method, input).asTensor();
+      Case.assertClose(auto.call(scope, method, input).asTensor(), expected, Case.TOLERANCE);
+    }
+  }
+
+  private Tensor image(int batch, int height, int width) {
+    double[] values =
+        new Random(batch + height).doubles(batch * 16L * height * width, -1, 1).toArray();
+    return scope.tensor(values, batch, 16, height, width).to(scope, DType.FLOAT32);
+  }
+}

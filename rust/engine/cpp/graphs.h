@@ -1,0 +1,95 @@
+// Reads and edits TorchScript's intermediate representation, and runs it.
+#pragma once
+
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/ir/ir.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
+
+#include "common.h"
+
+namespace torchscope {
+
+using Graph = std::shared_ptr<torch::jit::Graph>;
+using Block = torch::jit::Block;
+using Node = torch::jit::Node;
+using Wire = torch::jit::Value;
+using Aliases = torch::jit::AliasDb;
+using Code = torch::jit::Code;
+
+// Rust holds shared references into a graph that one thread owns and edits.
+template <typename T>
+T* edit(const T& part) {
+  return const_cast<T*>(&part);
+}
+
+inline const Block& body(const Graph& graph) { return *graph->block(); }
+inline const Node& entry(const Block& block) { return *block.param_node(); }
+// The nodes of a block form a ring through its exit.
+inline const Node& exit(const Block& block) { return *block.return_node(); }
+inline const Node& next(const Node& node) { return *node.next(); }
+inline const Block& owning_block(const Node& node) { return *node.owningBlock(); }
+
+inline rust::Str node_kind(const Node& node) { return node.kind().toQualString(); }
+inline size_t input_count(const Node& node) { return node.inputs().size(); }
+inline const Wire& input(const Node& node, size_t index) { return *node.inputs()[index]; }
+inline size_t output_count(const Node& node) { return node.outputs().size(); }
+inline const Wire& output(const Node& node, size_t index) { return *node.outputs()[index]; }
+inline size_t block_count(const Node& node) { return node.blocks().size(); }
+inline const Block& block(const Node& node, size_t index) { return *node.blocks()[index]; }
+inline bool has_subgraph(const Node& node) { return node.hasAttribute(c10::attr::Subgraph); }
+inline const Block& subgraph(const Node& node) { return *node.g(c10::attr::Subgraph)->block(); }
+inline const std::string& member_name(const Node& node) { return node.s(c10::attr::name); }
+inline bool has_schema(const Node& node) { return node.maybeSchema(); }
+inline const c10::FunctionSchema& node_schema(const Node& node) { return node.schema(); }
+
+inline const Node& producer(const Wire& wire) { return *wire.node(); }
+inline const Type& wire_type(const Wire& wire) { return wire.type(); }
+inline size_t use_count(const Wire& wire) { return wire.uses().size(); }
+inline const Node& user(const Wire& wire, size_t index) { return *wire.uses()[index].user; }
+inline size_t use_position(const Wire& wire, size_t index) { return wire.uses()[index].offset; }
+inline std::unique_ptr<IValue> constant(const Wire& wire) {
+  auto value = torch::jit::toIValue(&wire);
+  return value ? own(*value) : nullptr;
+}
+
+// The new node's errors point at the source of `origin`.
+inline const Node& insert_node(const Node& before, rust::Str kind, const Node& origin) {
+  auto* node = edit(before)->owningGraph()->create(c10::Symbol::fromQualString(std::string(kind)), 0);
+  return *node->copyMetadata(edit(origin))->insertBefore(edit(before));
+}
+inline const Wire& insert_constant(const Node& before, const IValue& value) {
+  torch::jit::WithInsertPoint here(edit(before));
+  return *edit(before)->owningGraph()->insertConstant(value);
+}
+inline void add_input(const Node& node, const Wire& wire) { edit(node)->addInput(edit(wire)); }
+inline const Wire& add_output(const Node& node, const Type& type) {
+  return *edit(node)->addOutput()->setType(c10::unshapedType(type));
+}
+inline void replace_input(const Node& node, size_t index, const Wire& wire) {
+  edit(node)->replaceInput(index, edit(wire));
+}
+inline void replace_uses(const Wire& wire, const Wire& with) { edit(wire)->replaceAllUsesWith(edit(with)); }
+inline void remove_inputs(const Node& node) { edit(node)->removeAllInputs(); }
+inline void destroy(Node* node) { node->destroy(); }
+
+inline void fold_scalars(Graph& graph) { torch::jit::ConstantPropagationImmutableTypes(graph); }
+inline void remove_dead_code(Graph& graph) { torch::jit::EliminateDeadCode(graph); }
+inline std::unique_ptr<Aliases> aliases(const Graph& graph) { return std::make_unique<Aliases>(graph); }
+inline bool has_writers(const Aliases& aliases, const Wire& wire) { return aliases.hasWriters(&wire); }
+
+inline std::unique_ptr<Code> emit(const Graph& graph, rust::Str name) {
+  torch::jit::runRequiredPasses(graph);
+  return std::make_unique<Code>(graph, std::string(name));
+}
+
+// Forked tasks run on the spot, so none outlives its call or needs threads of its own.
+inline void run(const Code& code, Values& stack) {
+  c10::InferenceMode whatever_the_last_call_left;
+  torch::jit::InterpreterState(code, [](const std::function<void()>& task) { task(); }).run(stack);
+}
+
+}  // namespace torchscope

@@ -1,0 +1,72 @@
+// What tch cannot say about a tensor, or says only by panicking.
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "common.h"
+
+namespace torchscope {
+
+inline c10::IntArrayRef array(Sizes sizes) { return {sizes.data(), sizes.size()}; }
+
+inline size_t element_size(int8_t dtype) { return c10::elementSize(c10::ScalarType(dtype)); }
+
+inline std::unique_ptr<RawTensor> empty(Sizes sizes, int8_t dtype, int8_t index) {
+  auto type = c10::ScalarType(dtype);
+  return own<RawTensor>(index < 0 ? RawTensor(at::detail::empty_cpu(array(sizes), type))
+                                  : at::empty(array(sizes), at::dtype(type).device(device(index))));
+}
+
+// The tensor owns `lender` from here on, also when this throws.
+inline std::unique_ptr<RawTensor> borrow(uint8_t* data, Sizes sizes, int8_t dtype, size_t lender,
+                                         rust::Fn<void(size_t)> give_back) {
+  std::shared_ptr<void> loan(nullptr, [=](void*) { give_back(lender); });
+  return own(at::from_blob(data, array(sizes), [loan](void*) {}, c10::ScalarType(dtype)));
+}
+
+inline std::unique_ptr<RawTensor> share(const RawTensor& tensor) { return own(tensor); }
+inline std::unique_ptr<RawTensor> alias(const RawTensor& tensor) {
+  return own(tensor.variable_data());
+}
+inline void set_data(const RawTensor& tensor, const RawTensor& data) { tensor.set_data(data); }
+
+inline Sizes sizes(const RawTensor& tensor) { return {tensor.sizes().data(), tensor.sizes().size()}; }
+inline int8_t dtype(const RawTensor& tensor) { return int8_t(tensor.scalar_type()); }
+inline int8_t tensor_device(const RawTensor& tensor) { return device_index(tensor.device()); }
+inline uint8_t* data(const RawTensor& tensor) { return static_cast<uint8_t*>(tensor.data_ptr()); }
+inline size_t tensor_references(const RawTensor& tensor) { return tensor.use_count(); }
+inline size_t tensor_identity(const RawTensor& tensor) {
+  return reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl());
+}
+
+inline bool is_strided(const RawTensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
+         !tensor.is_meta();
+}
+inline bool is_row_major(const RawTensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+}
+inline bool is_compressed_sparse(const RawTensor& tensor) {
+  return tensor.layout() == c10::kSparseCsr || tensor.layout() == c10::kSparseBsr;
+}
+inline bool suggests_channels_last(const RawTensor& tensor) {
+  return tensor.suggest_memory_format() == c10::MemoryFormat::ChannelsLast;
+}
+
+inline bool has_storage(const RawTensor& tensor) { return tensor.has_storage(); }
+inline size_t storage_bytes(const RawTensor& tensor) { return tensor.storage().nbytes(); }
+inline size_t storage_references(const RawTensor& tensor) { return tensor.storage().use_count(); }
+inline size_t storage_identity(const RawTensor& tensor) {
+  return reinterpret_cast<size_t>(tensor.storage().unsafeGetStorageImpl());
+}
+inline bool storage_is_ours(const RawTensor& tensor) {
+  return tensor.storage().data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter();
+}
+inline void forbid_resizing(const RawTensor& tensor) {
+  if (tensor.storage().resizable()) tensor.storage().unsafeGetStorageImpl()->set_resizable(false);
+}
+
+}  // namespace torchscope

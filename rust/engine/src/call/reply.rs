@@ -1,0 +1,182 @@
+//! Writes a value out for Java. Containers are copied, so a model cannot change a result later.
+
+use std::sync::Arc;
+
+use once_cell::unsync::OnceCell;
+
+use crate::error::bail;
+use crate::footprint::Footprint;
+use crate::handles::Handle;
+use crate::holding::{Holding, Leaf};
+use crate::model::{Guarded, Model, StateLock};
+use crate::torch::{IValue, Tag, Tensor};
+use crate::wire::{MAX_DEPTH, Writer, tag};
+use crate::{Result, Scope};
+
+/// A Java array holds little more, and shared lists can make a small value expand without bound.
+const MAX_BYTES: usize = 2_000_000_000;
+
+/// Whether a result may share storage with the model.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sharing {
+    /// Unless the model writes to its own tensors, as the next call might while this one is read.
+    UnlessWritten,
+    Never,
+}
+
+pub(super) struct Reply<'r> {
+    out: Writer,
+    lock: &'r Arc<StateLock>,
+    /// Takes a leaf, and returns its number.
+    place: &'r mut dyn FnMut(Leaf) -> Result<usize>,
+    prepare: &'r dyn Fn(Tensor) -> Result<Tensor>,
+}
+
+impl Reply<'_> {
+    /// The value, then the handle that `scope` holds its leaves under, or none if it has no leaf.
+    pub fn of_value(
+        model: &Model,
+        scope: &Arc<Scope>,
+        value: &IValue,
+        sharing: Sharing,
+    ) -> Result<Vec<u8>> {
+        let state: OnceCell<Footprint> = OnceCell::new();
+        let prepare = |tensor: Tensor| {
+            let is_written = || {
+                model.writes_tensors
+                    && state.get_or_init(|| model.written_state()).contains(&tensor)
+            };
+            let tensor = if sharing == Sharing::Never || is_written() {
+                scope.allocate(|| model.copy_of(&tensor))?
+            } else if tensor.references() > 2 {
+                // More than the value and we refer to it, so the model may still reshape it.
+                tensor.alias()?
+            } else {
+                tensor
+            };
+            tensor.storage().inspect(|storage| storage.forbid_resizing());
+            Ok(tensor)
+        };
+        let mut leaves = Vec::new();
+        let mut place = |leaf| {
+            leaves.push(leaf);
+            Ok(leaves.len() - 1)
+        };
+        let mut reply =
+            Reply { out: Writer::new(), lock: model.state(), place: &mut place, prepare: &prepare };
+        reply.value(value, 0)?;
+        let mut out = reply.out;
+        let handle = if leaves.is_empty() {
+            Handle::NONE
+        } else {
+            Holding::adopt(scope, leaves.into_iter().enumerate())?
+        };
+        out.long(handle.0);
+        Ok(out.0)
+    }
+
+    /// The object's fields, as a named tuple.
+    pub fn of_fields(handle: Handle, object: &Guarded) -> Result<Vec<u8>> {
+        let place = &mut |leaf| Holding::include(handle, leaf);
+        let mut reply = Reply {
+            out: Writer::new(),
+            lock: &object.lock,
+            place,
+            prepare: &|tensor| tensor.alias(),
+        };
+        reply.tuple(&object.value, 0)?;
+        Ok(reply.out.0)
+    }
+
+    fn value(&mut self, value: &IValue, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            bail!(Execution, "The result nests more than {MAX_DEPTH} deep, or contains itself.");
+        }
+        if self.out.0.len() > MAX_BYTES {
+            bail!(
+                Execution,
+                "The result's lists and strings take more than 2 GB. Return tensors instead."
+            );
+        }
+        let out = &mut self.out;
+        if let Some(tensor) = value.as_tensor() {
+            return self.tensor(tensor);
+        } else if let Some(number) = value.as_int() {
+            out.byte(tag::INT).long(number);
+        } else if let Some(number) = value.as_double() {
+            out.byte(tag::DOUBLE).double(number);
+        } else if let Some(text) = value.as_bytes() {
+            out.byte(tag::STRING).text(text);
+        } else if let Some(flag) = value.as_bool() {
+            out.byte(tag::BOOL).byte(flag.into());
+        } else if let Some([real, imaginary]) = value.as_complex() {
+            out.byte(tag::COMPLEX).double(real).double(imaginary);
+        } else if let Some(device) = value.as_device() {
+            out.byte(tag::DEVICE).byte(device.0.cast_unsigned());
+        } else {
+            return self.compound(value, depth);
+        }
+        Ok(())
+    }
+
+    fn compound(&mut self, value: &IValue, depth: usize) -> Result<()> {
+        let tag = match value.tag() {
+            Tag::None => {
+                self.out.byte(tag::NONE);
+                return Ok(());
+            }
+            Tag::Tuple => return self.tuple(value, depth),
+            Tag::Object => return self.object(value),
+            Tag::Future => {
+                return value.parts()?.iter().try_for_each(|result| self.value(result, depth + 1));
+            }
+            Tag::List => tag::LIST,
+            Tag::Dict => tag::DICT,
+            Tag::Enum => tag::ENUM,
+            _ => bail!(
+                Execution,
+                "The result holds a {}, which has no form in Java.",
+                *value.type_of()?
+            ),
+        };
+        self.out.byte(tag);
+        self.parts(value, depth)
+    }
+
+    fn parts(&mut self, value: &IValue, depth: usize) -> Result<()> {
+        let parts = value.parts()?;
+        self.out.count(parts.len());
+        parts.iter().try_for_each(|part| self.value(part, depth + 1))
+    }
+
+    fn tuple(&mut self, value: &IValue, depth: usize) -> Result<()> {
+        self.out
+            .byte(tag::TUPLE)
+            .each(&value.type_of()?.member_names(), |out, name| _ = out.text(name));
+        self.parts(value, depth)
+    }
+
+    fn object(&mut self, value: &IValue) -> Result<()> {
+        let object = Guarded::new(value.into(), self.lock.clone());
+        let number = (self.place)(Leaf::Object(Arc::new(object)))?;
+        self.out.byte(tag::OBJECT).count(number).text(value.type_of()?.to_string());
+        Ok(())
+    }
+
+    fn tensor(&mut self, tensor: Tensor) -> Result<()> {
+        let tensor = (self.prepare)(tensor)?;
+        self.out
+            .byte(tag::TENSOR)
+            .byte(tensor.dtype().0.cast_unsigned())
+            .byte(tensor.device().0.cast_unsigned());
+        // A nested tensor has no sizes.
+        let sizes = tensor.sizes().ok();
+        self.out
+            .byte(sizes.is_some().into())
+            .each(sizes.unwrap_or_default(), |out, &size| _ = out.long(size));
+        self.out.size(tensor.storage().map_or(0, |storage| storage.bytes()));
+        let number = (self.place)(Leaf::Tensor(tensor))?;
+        self.out.count(number);
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The one error type. Each kind is one Java exception.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Mirrored by `Failure.java`, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Argument,
+    State,
+    Load,
+    Execution,
+    MemoryLimit,
+    Deadline,
+    Cancelled,
+    Internal,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// Rewrites the message of an error of this `kind`, and leaves any other as it is.
+    pub(crate) fn reword(self, kind: Kind, reword: impl FnOnce(&str) -> String) -> Self {
+        if self.kind == kind { Self::new(kind, reword(&self.message)) } else { self }
+    }
+
+    fn from_libtorch(message: &str) -> Self {
+        let readable = message.split("\nException raised from ").next().unwrap_or(message);
+        Self::new(Kind::Execution, readable.trim())
+    }
+}
+
+impl From<cxx::Exception> for Error {
+    fn from(exception: cxx::Exception) -> Self {
+        Self::from_libtorch(exception.what())
+    }
+}
+
+impl From<tch::TchError> for Error {
+    fn from(error: tch::TchError) -> Self {
+        match error {
+            tch::TchError::Torch(message) => Self::from_libtorch(&message),
+            other => Self::new(Kind::Execution, other.to_string()),
+        }
+    }
+}
+
+/// Returns an error of a [`Kind`], with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err($crate::Error::new($crate::Kind::$kind, format!($($message)+)))
+    };
+}
+pub(crate) use bail;
+
+/// A byte count as people read it.
+pub(crate) struct ByteSize(pub usize);
+
+impl fmt::Display for ByteSize {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+        match units.into_iter().find(|&(_, shift)| self.0 >> shift > 0) {
+            Some((unit, shift)) => {
+                write!(out, "{:.1} {unit}", self.0 as f64 / f64::from(1 << shift))
+            }
+            None => write!(out, "{} B", self.0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cpp_backtrace_is_dropped() {
+        let error = Error::from_libtorch("bad shape\nException raised from f at a.cpp:1\nframe #0");
+        assert_eq!(error.message, "bad shape");
+    }
+
+    #[test]
+    fn sizes_use_the_largest_unit() {
+        let texts = [1023, 1536, 5 << 20, 3 << 30].map(|bytes| ByteSize(bytes).to_string());
+        assert_eq!(texts, ["1023 B", "1.5 KiB", "5.0 MiB", "3.0 GiB"]);
+    }
+}

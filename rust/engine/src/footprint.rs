@@ -1,0 +1,108 @@
+//! Finds the storages that tensors and values keep alive.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::Result;
+use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Storage {
+    pub bytes: usize,
+    pub device: Device,
+    /// A buffer that Java lent. Such memory is not on the ledger.
+    pub wrapped: bool,
+}
+
+/// Distinct storages, by identity.
+#[derive(Clone, Default)]
+pub(crate) struct Footprint(pub HashMap<usize, Storage>);
+
+impl Footprint {
+    pub fn of_tensor(tensor: &Tensor) -> Self {
+        let mut footprint = Self::default();
+        footprint.add_tensor(tensor);
+        footprint
+    }
+
+    pub fn of_value(value: &IValue) -> Self {
+        let mut footprint = Self::default();
+        footprint.add_value(value);
+        footprint
+    }
+
+    pub fn add_tensor(&mut self, tensor: &Tensor) {
+        let device = tensor.device();
+        if let Some(storage) = tensor.storage() {
+            if device == Device::CPU || device.is_cuda() {
+                let (bytes, wrapped) =
+                    (storage.bytes(), device == Device::CPU && !storage.is_ours());
+                self.0.insert(storage.identity(), Storage { bytes, device, wrapped });
+            }
+        } else if tensor.is_mkldnn() {
+            let bytes = packed_bytes(tensor);
+            self.0.insert(tensor.identity(), Storage { bytes, device, wrapped: false });
+        } else if let Ok(parts) = sparse_parts(tensor) {
+            parts.into_iter().for_each(|part| self.add_tensor(&part.into()));
+        }
+    }
+
+    pub fn add_value(&mut self, value: &IValue) {
+        all_parts(value)
+            .filter_map(|part| part.as_tensor())
+            .for_each(|tensor| self.add_tensor(&tensor));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.extend(&other.0);
+    }
+
+    pub fn contains(&self, tensor: &Tensor) -> bool {
+        tensor.storage().is_some_and(|storage| self.0.contains_key(&storage.identity()))
+    }
+
+    /// The bytes that are on a ledger.
+    pub fn bytes(&self) -> usize {
+        self.bytes_where(|storage| !storage.wrapped)
+    }
+
+    pub fn bytes_where(&self, wanted: impl Fn(&Storage) -> bool) -> usize {
+        self.0.values().filter(|storage| wanted(storage)).map(|storage| storage.bytes).sum()
+    }
+}
+
+/// `value` and every tensor and container inside it. A container comes once, so cycles are harmless.
+pub(crate) fn all_parts(value: &IValue) -> impl Iterator<Item = Value> {
+    let mut seen = HashSet::new();
+    let mut pending = vec![Value::from(value)];
+    std::iter::from_fn(move || {
+        let value = pending.pop()?;
+        let unseen = |part: &&IValue| match part.tag() {
+            Tag::Tensor => true,
+            Tag::List | Tag::Tuple | Tag::Dict | Tag::Object | Tag::Future => {
+                seen.insert(part.identity())
+            }
+            _ => false,
+        };
+        if let Ok(parts) = value.parts() {
+            pending.extend(parts.iter().filter(unseen).map(Value::from));
+        }
+        Some(value)
+    })
+}
+
+fn sparse_parts(tensor: &Tensor) -> Result<Vec<tch::Tensor>> {
+    Ok(if tensor.is_sparse() {
+        vec![tensor.f_internal_values()?, tensor.f_internal_indices()?]
+    } else if tensor.is_compressed_sparse() {
+        vec![tensor.f_values()?, tensor.f_crow_indices()?, tensor.f_col_indices()?]
+    } else {
+        vec![tensor.f_values()?, tensor.f_ccol_indices()?, tensor.f_row_indices()?]
+    })
+}
+
+/// The size of a tensor in one of oneDNN's layouts.
+pub(crate) fn packed_bytes(tensor: &Tensor) -> usize {
+    static NBYTES: Operator = Operator::new("mkldnn::_nbytes");
+    let bytes = NBYTES.call([tensor.into()]).ok().and_then(|bytes| bytes.as_int());
+    bytes.and_then(|bytes| usize::try_from(bytes).ok()).unwrap_or(0)
+}

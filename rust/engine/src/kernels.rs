@@ -1,0 +1,111 @@
+//! The operators that the passes put into graphs.
+//!
+//! Each checks at run time that its fast kernel applies. If not, it runs the operators that it
+//! replaced, so odd inputs get PyTorch's own results and errors.
+
+mod activation;
+mod attention;
+mod convolution;
+mod fold;
+mod layer;
+mod linear;
+mod packing;
+
+use std::sync::Arc;
+
+use once_cell::sync::Lazy;
+use parking_lot::RwLock;
+use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+
+pub(crate) use activation::Activation;
+pub(crate) use attention::ATTENTION;
+pub(crate) use convolution::{CONVOLUTION, Geometry, begin_call, in_layout};
+pub(crate) use fold::Norm;
+pub(crate) use layer::Layer;
+pub(crate) use linear::LINEAR;
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{IValue, Tensor, Value};
+
+/// A layer at one place in a graph, with what follows it there.
+pub(crate) struct Fused {
+    pub layer: Arc<Layer>,
+    pub sum: Option<Sum>,
+    pub activation: Option<Activation>,
+    /// The value comes from a fused convolution, which has looked for NaN in its own inputs.
+    pub input_is_screened: bool,
+    pub addend_is_screened: bool,
+}
+
+/// How the graph wrote the sum of a layer's output `y` and another tensor.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sum {
+    /// `y += other`
+    InPlace,
+    /// `y + other`
+    OtherSecond,
+    /// `other + y`
+    OtherFirst,
+}
+
+impl Fused {
+    /// Finishes a layer's own output with PyTorch's operators.
+    fn finish(&self, mut output: Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
+        if let Some(other) = addend {
+            let fits = other.is_cpu_float()
+                && other.is_plain()
+                && output.is_plain()
+                && other.sizes()? == output.sizes()?;
+            output = match self.sum {
+                Some(Sum::OtherFirst) if !fits => other.f_add(&output),
+                Some(Sum::OtherSecond) if !fits => output.f_add(other),
+                _ => output.f_add_(other),
+            }?
+            .into();
+        }
+        Activation::apply(self.activation, output)
+    }
+}
+
+/// A graph can hold only constants, so it names its kernels by their keys here.
+static KERNELS: Lazy<RwLock<SlotMap<DefaultKey, Arc<Fused>>>> = Lazy::new(RwLock::default);
+
+/// Keeps a kernel reachable from graphs.
+pub(crate) struct Registration(DefaultKey);
+
+impl Registration {
+    pub fn new(kernel: Fused) -> Self {
+        Self(KERNELS.write().insert(Arc::new(kernel)))
+    }
+
+    pub fn id(&self) -> i64 {
+        self.0.data().as_ffi().cast_signed()
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // Freed after the lock is released, as the weights may go with it.
+        let _kernel = KERNELS.write().remove(self.0);
+    }
+}
+
+pub(crate) fn find(id: Option<&IValue>) -> Result<Arc<Fused>> {
+    let key = id.and_then(IValue::as_int).map(|id| KeyData::from_ffi(id.cast_unsigned()).into());
+    match key.and_then(|key| KERNELS.read().get(key).cloned()) {
+        Some(kernel) => Ok(kernel),
+        None => bail!(Internal, "the graph names a kernel that is gone"),
+    }
+}
+
+/// Runs a primitive whose arguments are a kernel's id, its input and its addend.
+fn run_fused(
+    arguments: &[&IValue],
+    run: fn(&Fused, &Tensor, Option<Tensor>) -> Result<Tensor>,
+) -> Result<Value> {
+    let Some(input) = arguments[1].as_tensor() else {
+        bail!(Execution, "the input is an undefined tensor")
+    };
+    Ok(run(&*find(Some(arguments[0]))?, &input, arguments[2].as_tensor())?.into())
+}

@@ -1,0 +1,106 @@
+//! Attention on libtorch's fused kernel, which never holds all of the scores at once.
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{IValue, Primitive, Tag, Tensor};
+
+pub(crate) static ATTENTION: Primitive = Primitive {
+    schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \
+             Any scale, bool divides, Tensor? mask) -> Tensor",
+    body: |arguments| {
+        let [Some(queries), Some(keys), Some(values)] =
+            [0, 1, 2].map(|index| arguments[index].as_tensor())
+        else {
+            bail!(Execution, "an input is an undefined tensor")
+        };
+        let (scale, divides, mask) =
+            (arguments[3], arguments[4].as_bool() == Some(true), arguments[5].as_tensor());
+        let attention = Attention { queries, keys, values, scale, divides, mask };
+        Ok(Tensor::from(attention.fused()?.map_or_else(|| attention.written_out(), Ok)?).into())
+    },
+};
+
+/// With fewer scores than this for each head, two plain products are faster.
+const FEW_SCORES: i64 = 64 * 64;
+
+struct Attention<'a> {
+    queries: Tensor,
+    /// Transposed.
+    keys: Tensor,
+    values: Tensor,
+    scale: &'a IValue,
+    divides: bool,
+    mask: Option<Tensor>,
+}
+
+impl Attention<'_> {
+    fn written_out(&self) -> Result<tch::Tensor> {
+        let mut scores = self.queries.f_matmul(&self.keys)?;
+        scores = match (self.scale.as_tensor(), self.scale.as_number()) {
+            (Some(scale), _) if self.divides => scores.f_div(&scale)?,
+            (Some(scale), _) => scores.f_mul(&scale)?,
+            (None, Some(scale)) if self.divides => scores.f_div_scalar(scale)?,
+            (None, Some(scale)) => scores.f_mul_scalar(scale)?,
+            (None, None) => scores,
+        };
+        if let Some(mask) = &self.mask {
+            scores = scores.f_add(mask)?;
+        }
+        Ok(scores.f_softmax(-1, None)?.f_matmul(&self.values)?)
+    }
+
+    /// `None` where the fused kernel does not apply or would answer differently.
+    fn fused(&self) -> Result<Option<tch::Tensor>> {
+        let operands = [&self.queries, &self.keys, &self.values];
+        if !operands.into_iter().chain(&self.mask).all(Tensor::is_cpu_float) {
+            return Ok(None);
+        }
+        let (&[batch, heads, rows, width], &[.., columns]) =
+            (self.queries.sizes()?, self.keys.sizes()?)
+        else {
+            return Ok(None);
+        };
+        let shapes_agree = self.keys.sizes()? == [batch, heads, width, columns]
+            && self.values.sizes()? == [batch, heads, columns, width];
+        let is_large =
+            batch.min(heads).min(width) > 0 && rows.saturating_mul(columns) >= FEW_SCORES;
+        let Some(factor) = self.factor()?.filter(|_| shapes_agree && is_large) else {
+            return Ok(None);
+        };
+        let mask = match &self.mask {
+            None => None,
+            Some(mask) => match mask.f_expand([batch, heads, rows, columns], false) {
+                // A row that is masked out whole is NaN when written out, and zero when fused.
+                Ok(full)
+                    if mask.f_amax(-1, false)?.f_isfinite()?.f_all()?.f_int64_value(&[])? != 0 =>
+                {
+                    Some(full)
+                }
+                _ => return Ok(None),
+            },
+        };
+        let keys = self.keys.f_transpose(-1, -2)?;
+        let output = tch::Tensor::f_scaled_dot_product_attention(
+            &self.queries,
+            &keys,
+            &self.values,
+            mask,
+            0.0,
+            false,
+            factor,
+            false,
+        )?;
+        Ok(Some(output.f_contiguous()?))
+    }
+
+    fn factor(&self) -> Result<Option<f64>> {
+        let scale = match self.scale.as_tensor() {
+            Some(scale) if scale.sizes()?.is_empty() => scale.f_double_value(&[]).ok(),
+            None if self.scale.tag() == Tag::None => Some(1.0),
+            _ => self.scale.as_number(),
+        };
+        Ok(scale
+            .map(|scale| if self.divides { scale.recip() } else { scale })
+            .filter(|factor| factor.is_normal() && *factor > 0.0))
+    }
+}

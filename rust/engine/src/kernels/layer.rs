@@ -1,0 +1,115 @@
+//! The parameters of a convolution or a linear layer, shared by every place that uses them.
+
+use super::convolution::{Geometry, in_layout, is_tame};
+use super::fold::{Fold, Norm};
+use super::linear;
+use super::packing::{Packer, Weight};
+use crate::Result;
+use crate::footprint::Footprint;
+use crate::torch::{DType, Device, Operator, Tensor, Value};
+
+pub(crate) struct Layer {
+    pub(super) weight: Weight,
+    pub(super) bias: Option<Tensor>,
+    /// The weight's sizes.
+    pub(super) sizes: Vec<i64>,
+    /// `None` for a linear layer.
+    pub(super) geometry: Option<Geometry>,
+    fold: Option<Fold>,
+    was_channels_last: bool,
+}
+
+impl Layer {
+    /// Whether oneDNN can take this weight, and might be faster with it.
+    pub fn suits(weight: &Tensor, geometry: Option<&Geometry>) -> bool {
+        let has_storage_to_itself = || {
+            let bytes = weight.element_count().unwrap_or(0) * size_of::<f32>();
+            bytes > 0 && weight.storage().is_some_and(|storage| storage.bytes() == bytes)
+        };
+        let fits = match (weight.sizes().unwrap_or_default(), geometry) {
+            (&[outputs, inputs], None) => weight.is_plain() && linear::may_gain(outputs * inputs),
+            (&[outputs, _, _, _], Some(geometry)) => {
+                outputs % geometry.groups == 0
+                    && (weight.is_plain() || weight.suggests_channels_last())
+            }
+            _ => false,
+        };
+        fits && weight.is_cpu_float() && has_storage_to_itself()
+    }
+
+    /// Takes the data out of `weight`, which is left empty, unless that turns out to be unwise.
+    pub fn take(
+        weight: &Tensor,
+        bias: Option<Tensor>,
+        geometry: Option<Geometry>,
+        norm: Option<&Norm>,
+    ) -> Result<Option<Self>> {
+        let was_channels_last = weight.suggests_channels_last();
+        let mut data = in_layout(weight.alias()?, false)?;
+        // oneDNN's activations would hide the NaN that these give.
+        let is_wild = |tensor: &Tensor| !tensor.elements().is_ok_and(is_tame);
+        if geometry.is_some() && (is_wild(&data) || bias.as_ref().is_some_and(is_wild)) {
+            return Ok(None);
+        }
+        let folded =
+            norm.map(|norm| Fold::apply(norm, &mut data, bias.as_ref())).transpose()?.flatten();
+        let (fold, folded_bias) = folded.unzip();
+        let sizes = data.sizes()?.to_vec();
+        weight.replace_data(&Tensor::empty(&[0], DType::FLOAT32, Device::CPU)?)?;
+        Ok(Some(Self {
+            weight: Weight::new(data),
+            bias: folded_bias.or(bias),
+            sizes,
+            geometry,
+            fold,
+            was_channels_last,
+        }))
+    }
+
+    pub fn is_convolution(&self) -> bool {
+        self.geometry.is_some()
+    }
+
+    pub fn has_folded_norm(&self) -> bool {
+        self.fold.is_some()
+    }
+
+    pub fn was_channels_last(&self) -> bool {
+        self.was_channels_last
+    }
+
+    /// A copy of the weight as the file had it.
+    pub fn original_weight(&self) -> Result<Tensor> {
+        let mut copy = Tensor::empty(&self.sizes, DType::FLOAT32, Device::CPU)?;
+        copy.f_copy_(&*self.weight.plain(self)?)?;
+        self.fold.as_ref().map_or(Ok(()), |fold| fold.undo(&mut copy))?;
+        in_layout(copy, self.was_channels_last)
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint) {
+        let weight = self.weight.current();
+        let tensors =
+            [Some(&weight), self.bias.as_ref(), self.fold.as_ref().map(|fold| &fold.low_bits)];
+        tensors.into_iter().flatten().for_each(|tensor| footprint.add_tensor(tensor));
+    }
+}
+
+impl Packer for Layer {
+    fn pack(&self, plain: &Tensor, input: &[i64]) -> Result<Tensor> {
+        static CONVOLUTION: Operator = Operator::new("mkldnn::_reorder_convolution_weight");
+        static LINEAR: Operator = Operator::new("mkldnn::_reorder_linear_weight");
+        match &self.geometry {
+            Some(geometry) => CONVOLUTION.tensor(
+                [plain.into()].into_iter().chain(geometry.arguments()).chain([input.into()]),
+            ),
+            None => LINEAR.tensor([plain.into(), input[0].into()]),
+        }
+    }
+
+    fn unpack(&self, packed: &Tensor) -> Result<Tensor> {
+        static TO_DENSE: Operator = Operator::new("aten::_to_dense");
+        let dense = TO_DENSE.tensor([packed.into(), Value::none(), Value::none()])?;
+        // Given channels-last weights, libtorch's oneDNN convolution need not copy them first.
+        in_layout(dense.f_reshape(&self.sizes)?.into(), self.is_convolution())
+    }
+}

@@ -1,0 +1,26 @@
+//! Scopes, handles, models and values on libtorch. This crate knows no JNI.
+
+pub mod call;
+mod cuda;
+mod error;
+mod footprint;
+mod handles;
+pub mod holding;
+mod kernels;
+pub mod model;
+mod passes;
+mod refusal;
+pub mod report;
+mod schedule;
+mod scope;
+mod start;
+mod torch;
+pub mod transfer;
+mod wire;
+
+pub use error::{Error, Kind, Result};
+pub use handles::{Handle, open_handles};
+pub use schedule::{set_threads_per_call, threads_per_call};
+pub use scope::{Scope, ScopeOptions};
+pub use start::{Entered, Host, start};
+pub use torch::{DType, Device, Lender, Tensor};

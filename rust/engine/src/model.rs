@@ -1,0 +1,163 @@
+//! A loaded model: its methods, its state and the memory that it holds.
+
+mod file;
+mod load;
+mod method;
+mod source;
+mod state;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use torchscope_memory::Booking;
+
+pub use load::{ModelOptions, Origin, open};
+pub(crate) use method::Method;
+pub(crate) use state::{Guarded, StateLock};
+
+use crate::error::bail;
+use crate::footprint::Footprint;
+use crate::handles::{Handle, Resource};
+use crate::kernels::Layer;
+use crate::report::Largest;
+use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value, runtime};
+use crate::wire::Writer;
+use crate::{Error, Kind, Result, Scope};
+
+pub(crate) struct Model {
+    pub name: String,
+    pub device: Device,
+    pub methods: Vec<Method>,
+    /// Whether any method changes one of the model's tensors in place.
+    pub writes_tensors: bool,
+    pub largest_weights: Largest,
+    root: Guarded,
+    /// Tensors in the code, as tracing and freezing leave them.
+    constants: Footprint,
+    /// The layers that took over a weight, by the identity of the tensor that held it.
+    layers: HashMap<usize, Arc<Layer>>,
+    extra_files: BTreeMap<String, Vec<u8>>,
+    /// Bytes from our allocator that only libtorch's own classes can see.
+    hidden_bytes: usize,
+    /// Weights that libtorch keeps outside our allocator.
+    booked: Option<Booking>,
+}
+
+impl Model {
+    pub fn of(handle: Handle) -> Result<Arc<Self>> {
+        let model = handle.with(|entry| match &entry.resource {
+            Resource::Model { model, .. } => Some(model.clone()),
+            _ => None,
+        });
+        model.ok_or_else(|| Error::new(Kind::State, "The model is closed."))
+    }
+
+    pub fn object(&self) -> &IValue {
+        &self.root.value
+    }
+
+    pub fn state(&self) -> &Arc<StateLock> {
+        &self.root.lock
+    }
+
+    pub fn method_index(&self, name: &str) -> Result<usize> {
+        self.methods.iter().position(|method| method.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.methods.iter().map(|method| method.name.as_str()).collect();
+            let message = format!(
+                "Model {:?} has no method {name:?}. It has: {}.",
+                self.name,
+                names.join(", ")
+            );
+            Error::new(Kind::Argument, message)
+        })
+    }
+
+    /// Follows a path such as `encoder.0.weight`. The caller holds the state lock.
+    pub fn attribute(&self, path: &str) -> Result<Value> {
+        let members = |value: &IValue| match value.tag() {
+            Tag::Object => Ok::<_, Error>(value.type_of()?.member_names()),
+            _ => Ok(Vec::new()),
+        };
+        let mut value = Value::from(self.object());
+        for name in path.split('.') {
+            let names = members(&value)?;
+            if !names.iter().any(|other| other == name) {
+                bail!(
+                    Argument,
+                    "There is no {name:?} on the way to {path:?}. There is: {}.",
+                    names.join(", ")
+                );
+            }
+            value = value.field(name)?;
+        }
+        if value.type_of()?.is_module() {
+            bail!(
+                Argument,
+                "{path:?} is a submodule. Name one of its attributes: {}.",
+                members(&value)?.join(", ")
+            );
+        }
+        Ok(value)
+    }
+
+    /// A copy of one of the model's tensors, with the values that the file gave it.
+    pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
+        static CLONE: Operator = Operator::new("aten::clone");
+        match self.layers.get(&tensor.identity()) {
+            Some(layer) => layer.original_weight(),
+            None => CLONE.tensor([tensor.into(), Value::none()]),
+        }
+    }
+
+    /// What a method could write to. The caller holds the state lock.
+    pub fn written_state(&self) -> Footprint {
+        let mut state = Footprint::of_value(self.object());
+        state.merge(&self.constants);
+        state
+    }
+
+    /// The storages that can be seen. [`Self::unseen_bytes`] has the rest.
+    pub fn footprint(&self) -> Footprint {
+        let mut footprint = self.root.footprint();
+        footprint.merge(&self.constants);
+        self.layers.values().for_each(|layer| layer.add_to(&mut footprint));
+        footprint
+    }
+
+    pub fn unseen_bytes(&self) -> usize {
+        self.hidden_bytes + self.booked.as_ref().map_or(0, Booking::bytes)
+    }
+}
+
+/// Gives `scope` a handle of its own to a model.
+pub fn keep(scope: Handle, model: Handle) -> Result<Handle> {
+    let model = Model::of(model)?;
+    Scope::of(scope)?.adopt(Resource::Model { model, since: std::time::Instant::now() })
+}
+
+/// The signatures of the methods, then the names of the extra files.
+pub fn describe(model: Handle) -> Result<Vec<u8>> {
+    let model = Model::of(model)?;
+    let mut out = Writer::new();
+    out.each(&model.methods, Method::describe);
+    out.each(&model.extra_files.keys().collect::<Vec<_>>(), |out, name| _ = out.text(name));
+    Ok(out.0)
+}
+
+pub fn extra_file(model: Handle, name: &str) -> Result<Vec<u8>> {
+    let model = Model::of(model)?;
+    model.extra_files.get(name).cloned().ok_or_else(|| {
+        let names: Vec<_> = model.extra_files.keys().collect();
+        Error::new(
+            Kind::Argument,
+            format!("Model {:?} has no extra file {name:?}. It has: {names:?}.", model.name),
+        )
+    })
+}
+
+/// Loads a library of custom operators, for the life of the process.
+pub fn load_operators(path: &Path) -> Result<()> {
+    runtime::load_library(path)
+        .or_else(|error| bail!(Load, "Cannot load operators from {path:?}: {error}"))
+}

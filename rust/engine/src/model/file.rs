@@ -1,0 +1,83 @@
+//! Tells a TorchScript archive from the other files that people try to load.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::Archive;
+
+const EXPORT: &str = "Build the model in Python, load the weights into it, and save it with \
+                      torch.jit.script(model).save(...) or torch.jit.trace (PyTorch 2.15 or older).";
+
+pub(super) struct Contents {
+    pub extra_files: BTreeMap<String, Vec<u8>>,
+    pub was_saved_on_gpu: bool,
+}
+
+pub(super) fn inspect(path: &Path) -> Result<Contents> {
+    let mut head = Vec::new();
+    if let Err(error) = File::open(path).and_then(|file| file.take(64).read_to_end(&mut head)) {
+        bail!(Load, "{error}.");
+    }
+    if !head.starts_with(b"PK\x03\x04") {
+        bail!(Load, "{}", other_format(&head));
+    }
+    let mut archive = Archive::open(path).or_else(|error| {
+        if ["central directory", "not a ZIP archive"]
+            .iter()
+            .any(|sign| error.message.contains(sign))
+        {
+            bail!(
+                Load,
+                "the file is truncated or damaged: its zip directory is missing. Copy it again."
+            );
+        }
+        bail!(Load, "it is a zip file that PyTorch cannot read: {error}")
+    })?;
+    if !archive.has("constants.pkl") {
+        if archive.has("data.pkl") {
+            bail!(
+                Load,
+                "it is a state_dict or checkpoint from torch.save, which holds no code. {EXPORT}"
+            );
+        }
+        bail!(Load, "it is a PyTorch archive that holds no TorchScript. {EXPORT}");
+    }
+
+    let mut extra_files = BTreeMap::new();
+    for record in archive.names.clone() {
+        if let Some(name) = record.strip_prefix("extra/") {
+            extra_files.insert(name.into(), archive.read(&record)?);
+        }
+    }
+    let names_gpu = |pickle: Vec<u8>| pickle.windows(5).any(|text| text == b"cuda:");
+    let was_saved_on_gpu =
+        names_gpu(archive.read("data.pkl")?) || names_gpu(archive.read("constants.pkl")?);
+    Ok(Contents { extra_files, was_saved_on_gpu })
+}
+
+fn other_format(head: &[u8]) -> String {
+    match head {
+        [] => "the file is empty.".into(),
+        _ if head.starts_with(b"version https://git-lfs") => {
+            "it is a Git LFS pointer, not the model itself. Run `git lfs pull`.".into()
+        }
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
+            format!("it is a safetensors file, which holds no code. {EXPORT}")
+        }
+        [0x80, 2..=5, ..] => {
+            format!("it is a Python pickle, such as an old torch.save state_dict. {EXPORT}")
+        }
+        // Protocol buffers: the IR version, then the producer's name or a later field.
+        [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x3a, ..] => {
+            "it is an ONNX model. Run it with ONNX Runtime, or export TorchScript from PyTorch."
+                .into()
+        }
+        [0x1f, 0x8b, ..] => "it is compressed with gzip. Unpack it first.".into(),
+        _ if b"PK\x03\x04".starts_with(head) => "the file is truncated. Copy it again.".into(),
+        _ => "it is not a TorchScript file, which would be a zip archive.".into(),
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns a file or source text into a [`Model`].
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use torchscope_memory::{HEAP, Operation};
+
+use super::{Guarded, Method, Model, StateLock, file, source};
+use crate::footprint::{Footprint, all_parts};
+use crate::handles::{Handle, Resource};
+use crate::report::{Largest, note_tensor};
+use crate::torch::{Device, IValue, Module, Tag, Value, runtime};
+use crate::{Error, Kind, Result, cuda, passes, refusal, schedule};
+
+const STACK_SIZE: usize = 256 << 20;
+
+pub enum Origin {
+    File(PathBuf),
+    Source(String),
+}
+
+#[derive(Clone, Copy)]
+pub struct ModelOptions {
+    pub device: Device,
+    pub optimize: bool,
+}
+
+/// Loads or compiles a model. Messages and reports call it `name`.
+pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle> {
+    cuda::require(options.device)?;
+    let (verb, stack_size) = match &origin {
+        Origin::File(_) => ("load", STACK_SIZE),
+        Origin::Source(text) => ("compile", STACK_SIZE + source::stack_for(text)?),
+    };
+    let owned_name = name.to_owned();
+    let (outcome, retained) = schedule::on_large_stack(stack_size, move || {
+        runtime::enter(1);
+        Operation::measure(|| build(owned_name, &origin, options))
+    })?;
+    let who = format!("Loading model {name:?}");
+    let (mut model, native_bytes) =
+        refusal::conclude(outcome, &who).map_err(|error| match error.kind {
+            Kind::Load | Kind::Execution => {
+                Error::new(Kind::Load, format!("Cannot {verb} {name:?}: {}", advise(&error)))
+            }
+            _ => error,
+        })?;
+
+    // Some of libtorch's classes keep their weights in our allocator and some in malloc's.
+    let seen = model.footprint().bytes_where(|storage| storage.device == Device::CPU);
+    model.hidden_bytes = retained.saturating_sub(seen);
+    let booking = HEAP.book(native_bytes.saturating_sub(model.hidden_bytes));
+    model.booked = Some(booking.map_err(|cause| refusal::explain(&cause, &who))?);
+    log::debug!("loaded {name:?} with {} method(s) and {retained} bytes", model.methods.len());
+    Handle::insert(Resource::Model { model: Arc::new(model), since: Instant::now() }, None)
+}
+
+/// Also returns the stored size of the weights inside libtorch's own classes.
+fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model, usize)> {
+    let (module, extra_files, leaves_gpu) = match origin {
+        Origin::Source(text) => (source::compile(text)?, BTreeMap::new(), false),
+        Origin::File(path) => {
+            let contents = file::inspect(path)?;
+            (Module::load(path, options.device)?, contents.extra_files, contents.was_saved_on_gpu)
+        }
+    };
+    let object = module.object();
+    let weights = ready_for_inference(&object)?;
+    let settings = passes::Settings {
+        optimize: options.optimize,
+        retarget: leaves_gpu.then_some(options.device),
+    };
+    let program = passes::prepare(&module, settings)?;
+    let writes_tensors =
+        program.methods.iter().any(|(_, prepared)| prepared.effects.writes_tensors);
+    let methods =
+        program.methods.into_iter().map(|(function, prepared)| Method::new(function, prepared));
+    let methods = methods.collect::<Result<Vec<_>>>()?;
+    let lock = StateLock::new(methods.iter().any(|method| method.writes_state));
+    let model = Model {
+        name,
+        device: options.device,
+        methods,
+        writes_tensors,
+        largest_weights: weights.largest,
+        root: Guarded::new(object, Arc::new(lock)),
+        constants: program.constants,
+        layers: program.layers,
+        extra_files,
+        hidden_bytes: 0,
+        booked: None,
+    };
+    Ok((model, weights.native_bytes))
+}
+
+/// What a walk over a module's attributes finds.
+#[derive(Default)]
+struct Weights {
+    largest: Largest,
+    /// The stored size of those inside libtorch's own classes.
+    native_bytes: usize,
+}
+
+/// Switches every module to eval mode and every weight to no gradient.
+fn ready_for_inference(root: &IValue) -> Result<Weights> {
+    let mut weights = Weights::default();
+    for part in all_parts(root) {
+        if let Some(tensor) = part.as_tensor() {
+            if tensor.requires_grad() {
+                drop(tensor.f_set_requires_grad(false)?);
+            }
+            note_tensor(&mut weights.largest, Footprint::of_tensor(&tensor).bytes(), &tensor);
+        } else if part.tag() == Tag::Object {
+            let class = part.type_of()?;
+            if class.is_module() && class.member_names().iter().any(|name| name == "training") {
+                part.set_field("training", &Value::from(false))?;
+            }
+            weights.native_bytes +=
+                part.native_state()?.map_or(0, |state| Footprint::of_value(&state).bytes());
+        }
+    }
+    Ok(weights)
+}
+
+fn advise(error: &Error) -> String {
+    let unknown = ["Unknown builtin op", "Unknown type name '__torch__.torch.classes"];
+    let advice = "\nIf that is a custom operator or class, load its library first with \
+                  TorchModel.loadOperators. Otherwise this libtorch does not have it.";
+    let is_unknown = unknown.iter().any(|text| error.message.contains(text));
+    format!("{error}{}", if is_unknown { advice } else { "" })
+}

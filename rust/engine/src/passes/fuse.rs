@@ -1,0 +1,105 @@
+//! Replaces each layer, with the batch norm, residual sum and activation after it, by one kernel.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::patterns::{addend, base_kind, constant, has_out, is_in_place, next_in_chain};
+use crate::Result;
+use crate::kernels::{Activation, CONVOLUTION, Fused, LINEAR, Layer, Registration, Sum};
+use crate::torch::{Graph, Node, Value, Wire};
+
+pub(super) fn layers(
+    graph: &mut Graph,
+    layers: &HashMap<usize, Arc<Layer>>,
+) -> Result<Vec<Registration>> {
+    let mut kernels = Vec::new();
+    for head in graph.body().own_nodes() {
+        let weight = head.argument("weight").and_then(Wire::constant_tensor);
+        if let (Some(layer), Some(input)) =
+            (weight.and_then(|weight| layers.get(&weight.identity())), head.input(0))
+        {
+            kernels.push(fuse(graph, head, input, layer)?);
+        }
+    }
+    graph.sweep()?;
+    Ok(kernels)
+}
+
+fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<Registration> {
+    let mut chain = vec![head];
+    let mut last = head;
+    let mut extend = |accept: &mut dyn FnMut(&Node, &Node) -> bool| {
+        if let Some(next) = next_in_chain(last).filter(|next| accept(last, next)) {
+            chain.push(next);
+            last = next;
+        }
+    };
+    let (mut sum, mut activation) = (None, None);
+    extend(&mut |_, _| layer.has_folded_norm());
+    extend(&mut |last, next| {
+        sum = residual(last, next, layer);
+        sum.is_some()
+    });
+    extend(&mut |_, next| {
+        activation = activation_of(next);
+        activation.is_some()
+    });
+
+    let addend = sum.and_then(|sum| {
+        chain[1 + usize::from(layer.has_folded_norm())].input(usize::from(sum != Sum::OtherFirst))
+    });
+    let is_screened = |wire: &Wire| wire.producer().kind() == CONVOLUTION.kind();
+    let kernel = Registration::new(Fused {
+        layer: layer.clone(),
+        sum,
+        activation,
+        input_is_screened: is_screened(input),
+        addend_is_screened: addend.is_none_or(is_screened),
+    });
+    let addend = addend.map_or_else(|| last.insert_constant(Value::none()), Ok)?;
+    let kind = if layer.is_convolution() { CONVOLUTION.kind() } else { LINEAR.kind() };
+    let fused = last.insert(
+        kind,
+        &[last.insert_constant(kernel.id())?, input, addend],
+        input.type_of(),
+        head,
+    )?;
+    last.outputs().try_for_each(|output| output.replace_uses(fused))?;
+    chain.into_iter().for_each(|node| graph.remove(node));
+    Ok(kernel)
+}
+
+fn residual(last: &Node, next: &Node, layer: &Layer) -> Option<Sum> {
+    if addend(next)? != last.output()? {
+        return Some(if is_in_place(next) { Sum::InPlace } else { Sum::OtherSecond });
+    }
+    // The first operand sets the sum's layout, which is known for what a convolution made.
+    let layout_is_known =
+        !layer.is_convolution() || next.input(0)?.producer().kind() == CONVOLUTION.kind();
+    (layout_is_known && !is_in_place(next)).then_some(Sum::OtherFirst)
+}
+
+pub(super) fn activation_of(node: &Node) -> Option<Activation> {
+    let number = |name| constant(node, name)?.as_number().filter(|number| number.is_finite());
+    let activation = match base_kind(node) {
+        "aten::relu" => Activation::Relu,
+        "aten::relu6" => Activation::Clamp(0.0, 6.0),
+        "aten::hardtanh" => {
+            let (low, high) = (number("min_val")?, number("max_val")?);
+            (low <= high).then_some(Activation::Clamp(low, high))?
+        }
+        "aten::leaky_relu" => Activation::LeakyRelu(number("negative_slope")?),
+        "aten::gelu" => match constant(node, "approximate")?.as_bytes()? {
+            b"none" => Activation::Gelu("none"),
+            b"tanh" => Activation::Gelu("tanh"),
+            _ => return None,
+        },
+        "aten::silu" => Activation::Silu,
+        "aten::sigmoid" => Activation::Sigmoid,
+        "aten::tanh" => Activation::Tanh,
+        "aten::hardswish" => Activation::HardSwish,
+        "aten::hardsigmoid" => Activation::HardSigmoid,
+        _ => return None,
+    };
+    (!has_out(node)).then_some(activation)
+}

@@ -1,0 +1,136 @@
+//! Hands a weight to a [`Layer`] when convolutions or linear layers are all that ever read it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::patterns::{
+    CONVOLUTIONS, constant, constant_value, has_out, integers, is_none, next_in_chain,
+};
+use crate::Result;
+use crate::footprint::Footprint;
+use crate::kernels::{Geometry, Layer, Norm};
+use crate::torch::{Graph, Node, Tensor, Wire};
+
+/// A convolution or linear node with constant parameters.
+struct Site {
+    weight: Tensor,
+    bias: Option<Tensor>,
+    geometry: Option<Geometry>,
+    /// The batch norm that follows it.
+    norm: Option<Norm>,
+}
+
+impl Site {
+    fn at(node: &Node) -> Option<Self> {
+        let geometry = match node.kind() {
+            "aten::linear" => None,
+            kind if CONVOLUTIONS.contains(&kind) => Some(geometry(node)?),
+            _ => return None,
+        };
+        let weight = node.argument("weight")?.constant_tensor().filter(|_| !has_out(node))?;
+        let outputs = *weight.sizes().ok()?.first()?;
+        let bias = optional_vector(node.argument("bias")?, outputs)?;
+        let norm =
+            next_in_chain(node).filter(|_| geometry.is_some()).and_then(|next| norm(next, outputs));
+        Layer::suits(&weight, geometry.as_ref()).then_some(Self { weight, bias, geometry, norm })
+    }
+
+    fn agrees_with(&self, other: &Self) -> bool {
+        let parts = |site: &Self| {
+            let norm = site.norm.as_ref().map(Norm::identity);
+            (site.geometry, site.bias.as_ref().map(Tensor::identity), norm)
+        };
+        parts(self) == parts(other)
+    }
+}
+
+fn geometry(node: &Node) -> Option<Geometry> {
+    if node.argument("transposed").is_some() && constant(node, "transposed")?.as_bool()? {
+        return None;
+    }
+    let pair = |name, least| {
+        let pair: [i64; 2] = integers(node.argument(name)?)?.try_into().ok()?;
+        pair.iter().all(|size| (least..1 << 16).contains(size)).then_some(pair)
+    };
+    Some(Geometry {
+        stride: pair("stride", 1)?,
+        padding: pair("padding", 0)?,
+        dilation: pair("dilation", 1)?,
+        groups: constant(node, "groups")?.as_int().filter(|&groups| groups > 0)?,
+    })
+}
+
+fn norm(node: &Node, channels: i64) -> Option<Norm> {
+    if node.kind() != "aten::batch_norm" || constant(node, "training")?.as_bool()? {
+        return None;
+    }
+    let vector = |name| optional_vector(node.argument(name)?, channels);
+    Some(Norm {
+        weight: vector("weight")?,
+        bias: vector("bias")?,
+        mean: vector("running_mean")??,
+        variance: vector("running_var")??,
+        epsilon: constant(node, "eps")?.as_double()?,
+    })
+}
+
+/// A constant that is absent or a plain float vector of `len`.
+fn optional_vector(wire: &Wire, len: i64) -> Option<Option<Tensor>> {
+    if is_none(wire) {
+        return Some(None);
+    }
+    let suits = |tensor: &Tensor| {
+        tensor.is_cpu_float()
+            && tensor.is_plain()
+            && tensor.sizes().is_ok_and(|sizes| sizes == [len])
+    };
+    wire.constant_tensor().filter(suits).map(Some)
+}
+
+/// Makes the layers, keyed by the identity of the weight. That tensor is left empty, so only one
+/// layout of the weight stays in memory.
+pub(super) fn take_over(
+    graphs: &[&Graph],
+    exposed: &Footprint,
+    may_fold: bool,
+) -> Result<HashMap<usize, Arc<Layer>>> {
+    let mut sites: HashMap<usize, Site> = HashMap::new();
+    let mut used_otherwise = Footprint::default();
+    let mut disputed = HashSet::new();
+    for graph in graphs {
+        let mut heads = HashSet::new();
+        for node in graph.body().own_nodes() {
+            let Some(site) = Site::at(node) else { continue };
+            heads.insert(node);
+            let first = sites.get(&site.weight.identity());
+            if first.is_some_and(|first| !first.agrees_with(&site)) {
+                disputed.insert(site.weight.identity());
+            }
+            sites.insert(site.weight.identity(), site);
+        }
+        for node in graph.body().walk() {
+            let is_weight =
+                |&(user, position): &(&Node, usize)| position == 1 && heads.contains(user);
+            if let Some(value) = constant_value(node)
+                && !node.outputs().flat_map(Wire::uses).all(|each| is_weight(&each))
+            {
+                used_otherwise.add_value(&value);
+            }
+        }
+    }
+
+    let is_private = |weight: &Tensor| {
+        !(exposed.contains(weight)
+            || used_otherwise.contains(weight)
+            || disputed.contains(&weight.identity()))
+            && weight.storage().is_some_and(|storage| storage.references() == 1)
+    };
+    let mut layers = HashMap::new();
+    for (identity, site) in sites.into_iter().filter(|(_, site)| is_private(&site.weight)) {
+        let norm = site.norm.filter(|_| may_fold);
+        if let Some(layer) = Layer::take(&site.weight, site.bias, site.geometry, norm.as_ref())? {
+            layers.insert(identity, Arc::new(layer));
+        }
+    }
+    Ok(layers)
+}

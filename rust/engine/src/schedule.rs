@@ -1,0 +1,55 @@
+//! Decides which thread runs a call.
+//!
+//! libtorch keeps an OpenMP team and caches for every thread that does real work in it. So only
+//! calls that have proved tiny stay on the caller's thread, and the rest go to a bounded set of
+//! workers while the caller waits.
+
+mod gate;
+mod history;
+mod worker;
+
+use std::time::Instant;
+
+use torchscope_memory::{Operation, os};
+
+pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
+pub use gate::{set_threads_per_call, threads_per_call};
+pub(crate) use history::{History, InputSize};
+pub(crate) use worker::on_large_stack;
+
+use crate::torch::runtime;
+use crate::{Result, Scope, refusal};
+
+/// Runs a call whose `history` says that it is tiny.
+pub(crate) fn run_here<T>(
+    history: &History,
+    size: InputSize,
+    scope: &Scope,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let start = Instant::now();
+    let outcome = Operation::run(&scope.terms, work);
+    history.record(size, start.elapsed(), &outcome);
+    refusal::conclude(outcome, scope)
+}
+
+/// Waits for a worker, and then for it to run the call.
+pub(crate) fn run_on_worker<T: Send + 'static>(
+    history: &History,
+    size: InputSize,
+    scope: &Scope,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let mut seat = gate::enter(&scope.terms, || history.expected(size))
+        .map_err(|cause| refusal::explain(&cause, scope))?;
+    let (terms, team_size) = (scope.terms.clone(), seat.team_size);
+    let (outcome, cpu_time) = seat.run(move || {
+        runtime::enter(team_size);
+        let start = os::thread_cpu_time();
+        let outcome = Operation::run(&terms, work);
+        (outcome, os::thread_cpu_time() - start)
+    })?;
+    history.record(size, cpu_time.mul_f64(team_size as f64), &outcome);
+    drop(seat);
+    refusal::conclude(outcome, scope)
+}

@@ -1,0 +1,110 @@
+//! What happens once in a process, and on every entry into the engine.
+
+use std::thread;
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+use torchscope_memory::HEAP;
+use torchscope_memory::os::{self, Busy};
+
+use crate::error::ByteSize;
+use crate::torch::runtime;
+use crate::{Error, Kind, Result, passes, schedule};
+
+/// libtorch's caches are keyed by shape, so they fill up under inputs of changing size. It reads
+/// these from the environment alone. ResNet-50 needs about 128 entries.
+const CACHE_CAPACITIES: &[(&str, &str)] = &[
+    ("LRU_CACHE_CAPACITY", "256"),
+    ("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "256"),
+    ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256"),
+];
+
+/// What the JVM knows about its surroundings.
+#[derive(Clone, Copy)]
+pub struct Host {
+    pub max_heap: usize,
+    pub processors: usize,
+}
+
+/// Installs the allocator and starts housekeeping. Only the first call has an effect.
+pub fn start(host: Host) -> Result<()> {
+    static STARTED: OnceCell<()> = OnceCell::new();
+    STARTED.get_or_try_init(|| {
+        // oneDNN has an older name for its variable, which the newer would override.
+        let older_name_is_set = std::env::var_os("DNNL_PRIMITIVE_CACHE_CAPACITY").is_some();
+        os::set_default_variables(&CACHE_CAPACITIES[..3 - usize::from(older_name_is_set)]);
+        runtime::install();
+        passes::install()?;
+
+        let limit = default_limit(os::memory_available_to_process(), host.max_heap);
+        HEAP.set_limit(limit);
+        let team_size = runtime::default_team_size();
+        match std::env::var_os("OMP_NUM_THREADS") {
+            Some(_) => schedule::configure(host.processors, team_size, true),
+            None => schedule::configure(host.processors, team_size.min(host.processors), false),
+        }
+        log::debug!(
+            "started with a limit of {} on {} processors",
+            ByteSize(limit),
+            host.processors
+        );
+
+        os::guard_exit(Duration::ZERO);
+        spawn("torchscope-tend", 1 << 20, keep_house).map(drop)
+    })?;
+    Ok(())
+}
+
+/// What the container has left beside the Java heap and everything else that is not a tensor.
+fn default_limit(available: usize, max_heap: usize) -> usize {
+    let everything_else = (available / 10).max(512 << 20);
+    available.saturating_sub(max_heap).saturating_sub(everything_else).max(available / 8)
+}
+
+fn keep_house() {
+    loop {
+        thread::sleep(Duration::from_secs(1));
+        let _busy = Busy::enter();
+        HEAP.tend();
+        schedule::retire_idle_workers();
+    }
+}
+
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    stack_size: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<thread::JoinHandle<T>> {
+    let thread = thread::Builder::new().name(name.into()).stack_size(stack_size).spawn(work);
+    thread.map_err(|error| Error::new(Kind::Internal, format!("Cannot start a thread: {error}")))
+}
+
+/// A thread of the application must hold one while it uses the engine.
+pub struct Entered(#[expect(dead_code, reason = "held for its drop")] Busy);
+
+impl Entered {
+    pub fn now() -> Self {
+        let busy = Busy::enter();
+        runtime::enter(1);
+        Self(busy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GIB: usize = 1 << 30;
+
+    #[test]
+    fn the_default_limit_leaves_room_for_the_heap_and_the_jvm() {
+        assert_eq!(default_limit(4 * GIB, GIB), 3 * GIB - GIB / 2);
+        assert_eq!(default_limit(40 * GIB, 10 * GIB), 26 * GIB);
+    }
+
+    #[test]
+    fn the_default_limit_has_a_floor() {
+        assert_eq!(default_limit(8 * GIB, 7 * GIB), GIB);
+        assert_eq!(default_limit(8 * GIB, usize::MAX), GIB);
+    }
+}

@@ -1,0 +1,19 @@
+//! A safe face on libtorch. All of this crate's `unsafe` is in this module.
+#![allow(unsafe_code)]
+
+mod bridge;
+mod graph;
+mod module;
+mod operator;
+pub mod runtime;
+mod tensor;
+mod types;
+mod value;
+
+pub(crate) use bridge::{Block, Function, IValue, Node, Parameter, Tag, Type, Wire};
+pub(crate) use graph::{Executable, Graph};
+pub(crate) use module::{Archive, Globals, Module};
+pub(crate) use operator::{Operator, Primitive, guard_operator, register_primitives};
+pub use tensor::{DType, Device, Lender, Tensor};
+pub(crate) use types::TypeKind;
+pub(crate) use value::{Stack, Value};

@@ -1,0 +1,228 @@
+//! The declarations of `cpp/`. A function that is not declared with `Result` must not throw, so
+//! the wrappers beside this file check a value's kind or an index before they call it.
+
+pub use ffi::*;
+
+#[cxx::bridge(namespace = "torchscope")]
+mod ffi {
+    #[derive(Debug)]
+    #[repr(u8)]
+    enum Tag {
+        None,
+        Tensor,
+        Bool,
+        Int,
+        Double,
+        Complex,
+        String,
+        List,
+        Tuple,
+        Dict,
+        Device,
+        Enum,
+        Object,
+        Future,
+        Other,
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/runtime.h");
+
+        type OperatorHandle;
+
+        unsafe fn install(
+            allocate: fn(usize) -> *mut u8,
+            free: unsafe fn(*mut u8),
+            warn: fn(&[u8]),
+        );
+        fn prepare_thread();
+        fn team_size() -> i32;
+        fn set_team_size(threads: i32);
+        fn in_parallel_region() -> bool;
+        fn load_library(path: &[u8]) -> Result<()>;
+        fn register_operator(
+            schema: &str,
+            id: usize,
+            body: fn(usize, &CxxVector<IValue>, &mut String) -> UniquePtr<IValue>,
+        ) -> Result<()>;
+        fn guard_operator(name: &str, check: fn(&IValue, &IValue) -> String) -> Result<()>;
+        fn find_operator(name: &str, overload: &str) -> Result<UniquePtr<OperatorHandle>>;
+        fn call_operator(handle: &OperatorHandle, stack: Pin<&mut CxxVector<IValue>>)
+        -> Result<()>;
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/tensors.h");
+
+        type RawTensor;
+
+        fn element_size(dtype: i8) -> Result<usize>;
+        fn empty(sizes: &[i64], dtype: i8, device: i8) -> Result<UniquePtr<RawTensor>>;
+        unsafe fn borrow(
+            data: *mut u8,
+            sizes: &[i64],
+            dtype: i8,
+            lender: usize,
+            give_back: unsafe fn(usize),
+        ) -> Result<UniquePtr<RawTensor>>;
+        fn share(tensor: &RawTensor) -> UniquePtr<RawTensor>;
+        fn alias(tensor: &RawTensor) -> Result<UniquePtr<RawTensor>>;
+        fn set_data(tensor: &RawTensor, data: &RawTensor) -> Result<()>;
+        fn sizes(tensor: &RawTensor) -> Result<&[i64]>;
+        fn dtype(tensor: &RawTensor) -> i8;
+        fn tensor_device(tensor: &RawTensor) -> i8;
+        fn data(tensor: &RawTensor) -> Result<*mut u8>;
+        fn tensor_references(tensor: &RawTensor) -> usize;
+        fn tensor_identity(tensor: &RawTensor) -> usize;
+        fn is_strided(tensor: &RawTensor) -> bool;
+        fn is_row_major(tensor: &RawTensor) -> bool;
+
+        fn is_compressed_sparse(tensor: &RawTensor) -> bool;
+        fn suggests_channels_last(tensor: &RawTensor) -> bool;
+        fn has_storage(tensor: &RawTensor) -> bool;
+        fn storage_bytes(tensor: &RawTensor) -> usize;
+        fn storage_references(tensor: &RawTensor) -> usize;
+        fn storage_identity(tensor: &RawTensor) -> usize;
+        fn storage_is_ours(tensor: &RawTensor) -> bool;
+        fn forbid_resizing(tensor: &RawTensor);
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/values.h");
+
+        type Tag;
+        type IValue;
+        type Type;
+        type Schema;
+        type Parameter;
+
+        fn tag(value: &IValue) -> Tag;
+        fn copy(value: &IValue) -> UniquePtr<IValue>;
+        fn none() -> UniquePtr<IValue>;
+        fn from_tensor(tensor: &RawTensor) -> UniquePtr<IValue>;
+        fn from_bool(value: bool) -> UniquePtr<IValue>;
+        fn from_int(value: i64) -> UniquePtr<IValue>;
+        fn from_ints(values: &[i64]) -> UniquePtr<IValue>;
+        fn from_double(value: f64) -> UniquePtr<IValue>;
+        fn from_complex(real: f64, imaginary: f64) -> UniquePtr<IValue>;
+        fn from_string(text: &[u8]) -> UniquePtr<IValue>;
+        fn from_device(device: i8) -> UniquePtr<IValue>;
+        fn list(element: &Type, items: &CxxVector<IValue>) -> Result<UniquePtr<IValue>>;
+        fn tuple(items: &CxxVector<IValue>) -> Result<UniquePtr<IValue>>;
+        fn named_tuple(of: &Type, items: &CxxVector<IValue>) -> Result<UniquePtr<IValue>>;
+        fn dict(key: &Type, value: &Type, items: &CxxVector<IValue>) -> Result<UniquePtr<IValue>>;
+        fn enum_member(of: &Type, index: usize) -> Result<UniquePtr<IValue>>;
+        fn push(values: Pin<&mut CxxVector<IValue>>, value: UniquePtr<IValue>);
+
+        fn to_tensor(value: &IValue) -> &RawTensor;
+        fn to_bool(value: &IValue) -> bool;
+        fn to_int(value: &IValue) -> i64;
+        fn to_double(value: &IValue) -> f64;
+        fn to_complex(value: &IValue) -> [f64; 2];
+        fn to_bytes(value: &IValue) -> &[u8];
+        fn to_device(value: &IValue) -> i8;
+        fn identity(value: &IValue) -> usize;
+        fn repr(value: &IValue) -> Result<String>;
+        fn parts(value: &IValue) -> Result<UniquePtr<CxxVector<IValue>>>;
+        fn field(object: &IValue, name: &str) -> Result<UniquePtr<IValue>>;
+
+        fn type_of(value: &IValue) -> Result<UniquePtr<Type>>;
+        fn without_shapes(of: &Type) -> Result<UniquePtr<Type>>;
+        fn any_type() -> UniquePtr<Type>;
+        fn optional_number_type() -> UniquePtr<Type>;
+        fn copy_type(of: &Type) -> UniquePtr<Type>;
+        fn type_kind(of: &Type) -> &str;
+        fn annotation(of: &Type) -> String;
+        fn contained_count(of: &Type) -> usize;
+        fn contained(of: &Type, index: usize) -> &Type;
+        fn is_subtype(candidate: &Type, of: &Type) -> bool;
+        fn is_module(of: &Type) -> bool;
+        fn member_names(of: &Type) -> Vec<String>;
+
+        fn parameters(schema: &Schema) -> &CxxVector<Parameter>;
+        fn returns(schema: &Schema) -> &CxxVector<Parameter>;
+        fn parameter_name(parameter: &Parameter) -> &CxxString;
+        fn parameter_type(parameter: &Parameter) -> &Type;
+        fn default_value(parameter: &Parameter) -> UniquePtr<IValue>;
+        fn is_aliased(parameter: &Parameter) -> bool;
+        fn is_written(parameter: &Parameter) -> bool;
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/graphs.h");
+
+        type Graph;
+        type Block;
+        type Node;
+        type Wire;
+        type Aliases;
+        type Code;
+
+        fn body(graph: &Graph) -> &Block;
+        fn entry(block: &Block) -> &Node;
+        fn exit(block: &Block) -> &Node;
+        fn next(node: &Node) -> &Node;
+        fn owning_block(node: &Node) -> &Block;
+        fn node_kind(node: &Node) -> &str;
+        fn input_count(node: &Node) -> usize;
+        fn input(node: &Node, index: usize) -> &Wire;
+        fn output_count(node: &Node) -> usize;
+        fn output(node: &Node, index: usize) -> &Wire;
+        fn block_count(node: &Node) -> usize;
+        fn block(node: &Node, index: usize) -> &Block;
+        fn has_subgraph(node: &Node) -> bool;
+        fn subgraph(node: &Node) -> &Block;
+        fn member_name(node: &Node) -> Result<&CxxString>;
+        fn has_schema(node: &Node) -> bool;
+        fn node_schema(node: &Node) -> &Schema;
+        fn producer(wire: &Wire) -> &Node;
+        fn wire_type(wire: &Wire) -> &Type;
+        fn use_count(wire: &Wire) -> usize;
+        fn user(wire: &Wire, index: usize) -> &Node;
+        fn use_position(wire: &Wire, index: usize) -> usize;
+        fn constant(wire: &Wire) -> Result<UniquePtr<IValue>>;
+
+        fn insert_node<'g>(before: &'g Node, kind: &str, origin: &Node) -> Result<&'g Node>;
+        fn insert_constant<'g>(before: &'g Node, value: &IValue) -> Result<&'g Wire>;
+        fn add_input(node: &Node, wire: &Wire) -> Result<()>;
+        fn add_output<'g>(node: &'g Node, of: &Type) -> Result<&'g Wire>;
+        fn replace_input(node: &Node, index: usize, wire: &Wire) -> Result<()>;
+        fn replace_uses(wire: &Wire, with: &Wire) -> Result<()>;
+        fn remove_inputs(node: &Node);
+        unsafe fn destroy(node: *mut Node) -> Result<()>;
+
+        fn fold_scalars(graph: Pin<&mut Graph>) -> Result<()>;
+        fn remove_dead_code(graph: Pin<&mut Graph>) -> Result<()>;
+        fn aliases(graph: &Graph) -> Result<UniquePtr<Aliases>>;
+        fn has_writers(aliases: &Aliases, wire: &Wire) -> Result<bool>;
+        fn emit(graph: &Graph, name: &str) -> Result<UniquePtr<Code>>;
+        fn run(code: &Code, stack: Pin<&mut CxxVector<IValue>>) -> Result<()>;
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/modules.h");
+
+        type Archive;
+        type Module;
+        type Function;
+
+        fn open_archive(path: &[u8]) -> Result<UniquePtr<Archive>>;
+        fn record_names(archive: Pin<&mut Archive>) -> Result<Vec<String>>;
+        fn read_record(archive: Pin<&mut Archive>, name: &str) -> Result<UniquePtr<CxxString>>;
+
+        fn load(path: &[u8], device: i8) -> Result<UniquePtr<Module>>;
+        fn compile(
+            source: &str,
+            lookup: fn(&str) -> UniquePtr<IValue>,
+        ) -> Result<UniquePtr<Module>>;
+        fn module_object(module: &Module) -> UniquePtr<IValue>;
+        fn set_field(object: &IValue, name: &str, value: &IValue) -> Result<()>;
+        fn methods(module: &Module) -> &CxxVector<Function>;
+        fn functions(module: &Module) -> UniquePtr<CxxVector<Function>>;
+        fn function_name(function: &Function) -> &CxxString;
+        fn function_schema(function: &Function) -> Result<&Schema>;
+        fn inlined_copy(function: &Function) -> Result<UniquePtr<Graph>>;
+        fn source_graph(function: &Function) -> Result<&Block>;
+        fn native_state(value: &IValue) -> Result<UniquePtr<IValue>>;
+    }
+}

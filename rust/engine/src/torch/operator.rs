@@ -1,0 +1,92 @@
+//! Calls to libtorch's operators by name, and operators of our own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cxx::{CxxVector, UniquePtr};
+use once_cell::sync::OnceCell;
+
+use super::bridge::{self, IValue, OperatorHandle};
+use super::{Stack, Tensor, Value};
+use crate::error::bail;
+use crate::{Error, Kind, Result};
+
+// SAFETY: libtorch's dispatcher is made to be called from any thread through a shared handle.
+unsafe impl Send for OperatorHandle {}
+// SAFETY: as above.
+unsafe impl Sync for OperatorHandle {}
+
+/// An operator that `tch` does not bind, looked up on first use.
+pub struct Operator {
+    name: &'static str,
+    handle: OnceCell<UniquePtr<OperatorHandle>>,
+}
+
+impl Operator {
+    /// `name` is `namespace::operator`, with `.overload` where there is one.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, handle: OnceCell::new() }
+    }
+
+    /// Takes every argument in the schema's order, those with defaults too.
+    pub fn call(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Value> {
+        let (name, overload) = self.name.split_once('.').unwrap_or((self.name, ""));
+        let handle = self.handle.get_or_try_init(|| bridge::find_operator(name, overload))?;
+        let mut stack: Stack = arguments.into_iter().collect();
+        bridge::call_operator(handle, stack.pin_mut())?;
+        Ok(stack.get(0).into())
+    }
+
+    pub fn tensor(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Tensor> {
+        match self.call(arguments)?.as_tensor() {
+            Some(tensor) => Ok(tensor),
+            None => bail!(Internal, "{} returned no tensor", self.name),
+        }
+    }
+}
+
+/// An operator that is written in Rust, for passes to put into graphs. It has one result.
+pub struct Primitive {
+    pub schema: &'static str,
+    /// Gets the arguments in the schema's order.
+    pub body: fn(&[&IValue]) -> Result<Value>,
+}
+
+impl Primitive {
+    pub fn kind(&self) -> &'static str {
+        self.schema.split('(').next().unwrap_or_default()
+    }
+}
+
+/// Makes the two-argument, non-tensor overloads of an operator fail with what `check` returns, unless that is empty.
+pub fn guard_operator(name: &str, check: fn(&IValue, &IValue) -> String) -> Result<()> {
+    Ok(bridge::guard_operator(name, check)?)
+}
+
+static PRIMITIVES: OnceCell<Vec<(&Primitive, usize)>> = OnceCell::new();
+
+/// Makes the primitives known to libtorch. Only the first call has an effect.
+pub fn register_primitives(primitives: &[&'static Primitive]) -> Result<()> {
+    let register = |(id, &primitive): (usize, &&'static Primitive)| {
+        bridge::register_operator(primitive.schema, id, run_primitive)?;
+        Ok::<_, Error>((primitive, primitive.schema.split(',').count()))
+    };
+    PRIMITIVES.get_or_try_init(|| primitives.iter().enumerate().map(register).collect())?;
+    Ok(())
+}
+
+fn run_primitive(id: usize, stack: &CxxVector<IValue>, error: &mut String) -> UniquePtr<IValue> {
+    // A panic must not unwind into the interpreter.
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let (primitive, arity) = PRIMITIVES.wait()[id];
+        let arguments: Vec<_> =
+            (stack.len() - arity..stack.len()).filter_map(|at| stack.get(at)).collect();
+        (primitive.body)(&arguments)
+    }));
+    match outcome.unwrap_or_else(|_| Err(Error::new(Kind::Internal, "torchscope panicked"))) {
+        Ok(value) => value.0,
+        Err(failure) => {
+            *error = failure.message;
+            UniquePtr::null()
+        }
+    }
+}

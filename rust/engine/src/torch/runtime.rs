@@ -1,0 +1,72 @@
+//! Hooks into libtorch, and the settings of each thread that enters it.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use super::bridge;
+use crate::Result;
+
+/// Routes libtorch's CPU allocations to our heap, and its warnings to `log`.
+pub(crate) fn install() {
+    let free = |data| {
+        if let Some(data) = NonNull::new(data) {
+            // SAFETY: libtorch frees only what `allocate` returned, and once.
+            unsafe { torchscope_memory::free(data) };
+        }
+    };
+    // SAFETY: the hooks are plain functions, valid for the life of the process.
+    unsafe { bridge::install(allocate, free, warn) };
+}
+
+fn allocate(bytes: usize) -> *mut u8 {
+    if bytes == 0 {
+        return ptr::null_mut();
+    }
+    // An exception that leaves an OpenMP region aborts the process.
+    let may_refuse = || !bridge::in_parallel_region();
+    torchscope_memory::allocate(bytes, may_refuse).map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+/// A model repeats its warnings on every call, so each is logged once.
+fn warn(message: &[u8]) {
+    const REMEMBERED: usize = 256;
+    static SEEN: Lazy<Mutex<HashSet<Vec<u8>>>> = Lazy::new(Mutex::default);
+    let mut seen = SEEN.lock();
+    if seen.len() == REMEMBERED {
+        seen.clear();
+    }
+    if seen.insert(message.to_vec()) {
+        log::warn!("libtorch: {}", String::from_utf8_lossy(message).trim());
+    }
+}
+
+thread_local!(static TEAM_SIZE: Cell<usize> = const { Cell::new(0) });
+
+/// Readies this thread for libtorch: inference mode, and `team_size` threads for each operator.
+/// With a team of one, OpenMP starts no threads and keeps nothing for this one.
+pub fn enter(team_size: usize) {
+    let before = TEAM_SIZE.replace(team_size);
+    if before == 0 {
+        bridge::prepare_thread();
+    }
+    if before != team_size {
+        bridge::set_team_size(i32::try_from(team_size).unwrap_or(i32::MAX));
+    }
+}
+
+/// What libtorch would use by itself: `OMP_NUM_THREADS`, or the physical cores. Valid only on a
+/// thread that has not called [`enter`].
+pub(crate) fn default_team_size() -> usize {
+    usize::try_from(bridge::team_size()).unwrap_or(1)
+}
+
+/// Loads a library of custom operators, for good.
+pub(crate) fn load_library(path: &Path) -> Result<()> {
+    Ok(bridge::load_library(path.as_os_str().as_bytes())?)
+}

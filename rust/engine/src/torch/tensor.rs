@@ -1,0 +1,253 @@
+//! A `tch` tensor that threads can share, with the facts that `tch` lacks.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::{self, NonNull};
+
+use cxx::UniquePtr;
+
+use super::bridge::{self, RawTensor};
+use crate::Result;
+use crate::error::bail;
+
+/// libtorch's `ScalarType` code. `tch::Kind` lacks several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DType(pub i8);
+
+impl DType {
+    pub const UINT8: Self = Self(0);
+    pub const INT32: Self = Self(3);
+    pub const INT64: Self = Self(4);
+    pub const FLOAT32: Self = Self(6);
+    pub const BOOL: Self = Self(11);
+
+    pub fn size(self) -> Result<usize> {
+        Ok(bridge::element_size(self.0)?)
+    }
+}
+
+/// A CUDA device's index, -1 for the CPU, or -2 for anything else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Device(pub i8);
+
+impl Device {
+    pub const CPU: Self = Self(-1);
+
+    pub fn is_cuda(self) -> bool {
+        self.0 >= 0
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_cuda() { write!(out, "cuda:{}", self.0) } else { out.write_str("cpu") }
+    }
+}
+
+/// Keeps memory that a tensor borrows valid until it is dropped.
+pub type Lender = Box<dyn Send>;
+
+pub struct Tensor(tch::Tensor);
+
+// SAFETY: libtorch counts references atomically, and allows concurrent reads of a tensor. Its
+// shape and storage never change while it is shared: models get an `alias`, on a storage that
+// cannot be resized. Threads that write the same elements get unspecified values and no worse.
+unsafe impl Sync for Tensor {}
+
+impl Tensor {
+    /// An uninitialised row-major tensor.
+    pub fn empty(sizes: &[i64], dtype: DType, device: Device) -> Result<Self> {
+        Ok(Self::own(bridge::empty(sizes, dtype.0, device.0)?))
+    }
+
+    /// A row-major tensor on memory that is not ours. `lender` is dropped with its last view.
+    ///
+    /// # Safety
+    /// `data` is aligned and valid for reading and writing all elements while `lender` lives.
+    pub unsafe fn borrow(
+        data: *mut u8,
+        sizes: &[i64],
+        dtype: DType,
+        lender: Lender,
+    ) -> Result<Self> {
+        fn give_back(lender: usize) {
+            // SAFETY: this is the box that is leaked below, and C++ passes it once.
+            drop(unsafe { Box::from_raw(ptr::with_exposed_provenance_mut::<Lender>(lender)) });
+        }
+        let lender = Box::into_raw(Box::new(lender)).expose_provenance();
+        // SAFETY: by the caller's promise; C++ calls `give_back` once, whether or not it succeeds.
+        Ok(Self::own(unsafe { bridge::borrow(data, sizes, dtype.0, lender, give_back) }?))
+    }
+
+    pub(super) fn own(raw: UniquePtr<RawTensor>) -> Self {
+        // SAFETY: a `C_tensor` is an `at::Tensor` from `new`, and `from_ptr` takes ownership.
+        Self(unsafe { tch::Tensor::from_ptr(raw.into_raw().cast()) })
+    }
+
+    pub(super) fn raw(&self) -> &RawTensor {
+        // SAFETY: a `C_tensor` is an `at::Tensor`, and lives as long as `self`.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    /// The same storage under a shape that can change without changing this one's.
+    pub(crate) fn alias(&self) -> Result<Self> {
+        Ok(Self::own(bridge::alias(self.raw())?))
+    }
+
+    /// Makes every reference to this tensor see `data` instead. For use before it is shared.
+    pub(crate) fn replace_data(&self, data: &Self) -> Result<()> {
+        Ok(bridge::set_data(self.raw(), data.raw())?)
+    }
+
+    /// Fails for a nested tensor.
+    pub(crate) fn sizes(&self) -> Result<&[i64]> {
+        Ok(bridge::sizes(self.raw())?)
+    }
+
+    pub(crate) fn element_count(&self) -> Result<usize> {
+        let product = self.sizes()?.iter().fold(1_i64, |product, &size| product.wrapping_mul(size));
+        Ok(usize::try_from(product).unwrap_or(usize::MAX))
+    }
+
+    pub fn dtype(&self) -> DType {
+        DType(bridge::dtype(self.raw()))
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        Device(bridge::tensor_device(self.raw()))
+    }
+
+    /// Equal for references to the same tensor, while one of them lives.
+    pub(crate) fn identity(&self) -> usize {
+        bridge::tensor_identity(self.raw())
+    }
+
+    pub(crate) fn references(&self) -> usize {
+        bridge::tensor_references(self.raw())
+    }
+
+    /// Whether this is an ordinary tensor: not sparse, nested, quantized or packed.
+    pub(crate) fn is_strided(&self) -> bool {
+        bridge::is_strided(self.raw())
+    }
+
+    pub(crate) fn is_compressed_sparse(&self) -> bool {
+        bridge::is_compressed_sparse(self.raw())
+    }
+
+    /// Whether the elements lie in host memory in logical order.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.device() == Device::CPU && self.is_strided() && bridge::is_row_major(self.raw())
+    }
+
+    pub(crate) fn is_cpu_float(&self) -> bool {
+        self.dtype() == DType::FLOAT32 && self.device() == Device::CPU && self.is_strided()
+    }
+
+    pub(crate) fn suggests_channels_last(&self) -> bool {
+        self.is_strided() && bridge::suggests_channels_last(self.raw())
+    }
+
+    /// Some bytes of a tensor that [`Self::is_plain`], valid while it lives.
+    pub(crate) fn memory(&self, bytes: Range<usize>) -> Result<NonNull<[u8]>> {
+        let all = self.all_memory()?;
+        assert!(bytes.start <= bytes.end && bytes.end <= all.len());
+        // SAFETY: the offset is within the tensor's memory.
+        let start = unsafe { all.cast::<u8>().add(bytes.start) };
+        Ok(NonNull::slice_from_raw_parts(start, bytes.len()))
+    }
+
+    fn all_memory(&self) -> Result<NonNull<[u8]>> {
+        if !self.is_plain() {
+            bail!(Internal, "the tensor is not contiguous in host memory");
+        }
+        let len = self.element_count()? * self.dtype().size()?;
+        // An empty tensor has no address, and an aligned one serves every element type.
+        let data =
+            NonNull::new(bridge::data(self.raw())?).unwrap_or(NonNull::<u128>::dangling().cast());
+        Ok(NonNull::slice_from_raw_parts(data, len))
+    }
+
+    /// The elements of a tensor that [`Self::is_plain`], as `T`s of the same size.
+    pub(crate) fn elements<T: Element>(&self) -> Result<&[T]> {
+        // SAFETY: the memory lives as long as `self`, and any bits are a valid `T`.
+        Ok(unsafe { self.typed_memory()?.as_ref() })
+    }
+
+    /// As [`Self::elements`], for a tensor that nothing else is using.
+    pub(crate) fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        // SAFETY: as above.
+        Ok(unsafe { self.typed_memory()?.as_mut() })
+    }
+
+    fn typed_memory<T: Element>(&self) -> Result<NonNull<[T]>> {
+        let memory = self.all_memory()?;
+        if self.dtype().size()? != size_of::<T>() || !memory.cast::<T>().is_aligned() {
+            bail!(Internal, "the tensor's elements are of another size");
+        }
+        Ok(NonNull::slice_from_raw_parts(memory.cast(), memory.len() / size_of::<T>()))
+    }
+
+    pub(crate) fn storage(&self) -> Option<StorageView<'_>> {
+        bridge::has_storage(self.raw()).then(|| StorageView(self.raw()))
+    }
+}
+
+/// A type for which every bit pattern is valid.
+pub(crate) trait Element: Copy {}
+impl Element for u8 {}
+impl Element for f32 {}
+
+/// The storage behind a tensor that has one.
+pub(crate) struct StorageView<'t>(&'t RawTensor);
+
+impl StorageView<'_> {
+    pub fn identity(&self) -> usize {
+        bridge::storage_identity(self.0)
+    }
+
+    pub fn bytes(&self) -> usize {
+        bridge::storage_bytes(self.0)
+    }
+
+    /// How many distinct tensors view it.
+    pub fn references(&self) -> usize {
+        bridge::storage_references(self.0)
+    }
+
+    /// Whether our CPU allocator made it.
+    pub fn is_ours(&self) -> bool {
+        bridge::storage_is_ours(self.0)
+    }
+
+    /// Resizing would move the data away under a thread that is reading it.
+    pub fn forbid_resizing(&self) {
+        bridge::forbid_resizing(self.0);
+    }
+}
+
+impl Clone for Tensor {
+    fn clone(&self) -> Self {
+        Self::own(bridge::share(self.raw()))
+    }
+}
+
+impl Deref for Tensor {
+    type Target = tch::Tensor;
+
+    fn deref(&self) -> &tch::Tensor {
+        &self.0
+    }
+}
+
+impl DerefMut for Tensor {
+    fn deref_mut(&mut self) -> &mut tch::Tensor {
+        &mut self.0
+    }
+}
+
+impl From<tch::Tensor> for Tensor {
+    fn from(tensor: tch::Tensor) -> Self {
+        Self(tensor)
+    }
+}

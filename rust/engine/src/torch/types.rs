@@ -1,0 +1,146 @@
+//! TorchScript types and method schemas.
+
+use std::fmt;
+
+use cxx::UniquePtr;
+
+use super::Value;
+use super::bridge::{self, Parameter, Schema, Type};
+
+// SAFETY: a type does not change once its module is loaded, and counts references atomically.
+unsafe impl Send for Type {}
+// SAFETY: as above.
+unsafe impl Sync for Type {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TypeKind {
+    Any,
+    None,
+    Tensor,
+    Bool,
+    Int,
+    Float,
+    Complex,
+    Number,
+    String,
+    Device,
+    List,
+    Tuple,
+    Dict,
+    Optional,
+    Union,
+    Enum,
+    Other,
+}
+
+impl Type {
+    pub fn any() -> UniquePtr<Self> {
+        bridge::any_type()
+    }
+
+    pub fn optional_number() -> UniquePtr<Self> {
+        bridge::optional_number_type()
+    }
+
+    pub fn to_owned(&self) -> UniquePtr<Self> {
+        bridge::copy_type(self)
+    }
+
+    /// The same type, with no claim about the shapes or dtypes of the tensors in it.
+    pub fn without_shapes(&self) -> crate::Result<UniquePtr<Self>> {
+        Ok(bridge::without_shapes(self)?)
+    }
+
+    pub fn kind(&self) -> TypeKind {
+        match bridge::type_kind(self) {
+            "TensorType" => TypeKind::Tensor,
+            "AnyType" => TypeKind::Any,
+            "NoneType" => TypeKind::None,
+            "BoolType" => TypeKind::Bool,
+            "IntType" | "SymIntType" => TypeKind::Int,
+            "FloatType" => TypeKind::Float,
+            "ComplexType" => TypeKind::Complex,
+            "NumberType" => TypeKind::Number,
+            "StringType" => TypeKind::String,
+            "DeviceObjType" => TypeKind::Device,
+            "ListType" => TypeKind::List,
+            "TupleType" => TypeKind::Tuple,
+            "DictType" => TypeKind::Dict,
+            "OptionalType" => TypeKind::Optional,
+            "UnionType" => TypeKind::Union,
+            "EnumType" => TypeKind::Enum,
+            _ => TypeKind::Other,
+        }
+    }
+
+    /// The types of the elements, of the key and the value, or of the alternatives.
+    pub fn contained(&self) -> Vec<&Self> {
+        (0..bridge::contained_count(self)).map(|index| bridge::contained(self, index)).collect()
+    }
+
+    /// The names of a named tuple's fields, a class's attributes or an enum's members.
+    pub fn member_names(&self) -> Vec<String> {
+        bridge::member_names(self)
+    }
+
+    pub fn is_subtype_of(&self, other: &Self) -> bool {
+        bridge::is_subtype(self, other)
+    }
+
+    pub fn is_module(&self) -> bool {
+        bridge::is_module(self)
+    }
+
+    /// Whether a value of this type, or anything in it, can be changed in place.
+    pub fn is_mutable(&self) -> bool {
+        match self.kind() {
+            TypeKind::Tensor
+            | TypeKind::List
+            | TypeKind::Dict
+            | TypeKind::Any
+            | TypeKind::Other => true,
+            TypeKind::Tuple | TypeKind::Optional | TypeKind::Union => {
+                self.contained().into_iter().any(Self::is_mutable)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&bridge::annotation(self).replace("__torch__.", ""))
+    }
+}
+
+impl Schema {
+    pub fn parameters(&self) -> impl ExactSizeIterator<Item = &Parameter> {
+        bridge::parameters(self).iter()
+    }
+
+    pub fn returns(&self) -> impl Iterator<Item = &Parameter> {
+        bridge::returns(self).iter()
+    }
+}
+
+impl Parameter {
+    pub fn name(&self) -> &str {
+        bridge::parameter_name(self).to_str().unwrap_or_default()
+    }
+
+    pub fn type_of(&self) -> &Type {
+        bridge::parameter_type(self)
+    }
+
+    pub fn default_value(&self) -> Option<Value> {
+        Value::unless_null(bridge::default_value(self))
+    }
+
+    pub fn is_aliased(&self) -> bool {
+        bridge::is_aliased(self)
+    }
+
+    pub fn is_written(&self) -> bool {
+        bridge::is_written(self)
+    }
+}

@@ -1,0 +1,199 @@
+//! TorchScript values.
+
+use std::ops::Deref;
+use std::pin::Pin;
+
+use cxx::{CxxVector, UniquePtr};
+
+use super::bridge::{self, IValue, Tag, Type};
+use super::{Device, Tensor};
+use crate::Result;
+
+// SAFETY: values count references atomically. The mutable ones, which are lists, dicts and
+// objects, are either private to one call or reached under their model's `StateLock`.
+unsafe impl Send for IValue {}
+// SAFETY: as above.
+unsafe impl Sync for IValue {}
+
+/// An owned [`IValue`].
+pub struct Value(pub(super) UniquePtr<IValue>);
+
+impl Value {
+    pub fn none() -> Self {
+        Self(bridge::none())
+    }
+
+    pub fn complex([real, imaginary]: [f64; 2]) -> Self {
+        Self(bridge::from_complex(real, imaginary))
+    }
+
+    pub fn list(element: &Type, items: &Stack) -> Result<Self> {
+        Ok(Self(bridge::list(element, &items.0)?))
+    }
+
+    pub fn tuple(items: &Stack) -> Result<Self> {
+        Ok(Self(bridge::tuple(&items.0)?))
+    }
+
+    pub fn named_tuple(of: &Type, items: &Stack) -> Result<Self> {
+        Ok(Self(bridge::named_tuple(of, &items.0)?))
+    }
+
+    /// Keys and values alternate in `items`.
+    pub fn dict(key: &Type, value: &Type, items: &Stack) -> Result<Self> {
+        Ok(Self(bridge::dict(key, value, &items.0)?))
+    }
+
+    pub fn enum_member(of: &Type, index: usize) -> Result<Self> {
+        Ok(Self(bridge::enum_member(of, index)?))
+    }
+
+    pub(super) fn unless_null(value: UniquePtr<IValue>) -> Option<Self> {
+        (!value.is_null()).then(|| Self(value))
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty: $name:ident => $value:expr;)+) => {$(
+        impl From<$source> for Value {
+            fn from($name: $source) -> Self {
+                Self($value)
+            }
+        }
+    )+};
+}
+
+value_from! {
+    bool: flag => bridge::from_bool(flag);
+    i64: number => bridge::from_int(number);
+    f64: number => bridge::from_double(number);
+    &str: text => bridge::from_string(text.as_bytes());
+    &[i64]: numbers => bridge::from_ints(numbers);
+    Device: device => bridge::from_device(device.0);
+    &Tensor: tensor => bridge::from_tensor(tensor.raw());
+    Tensor: tensor => bridge::from_tensor(tensor.raw());
+    &IValue: value => bridge::copy(value);
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or_else(Self::none, Into::into)
+    }
+}
+
+impl Deref for Value {
+    type Target = IValue;
+
+    fn deref(&self) -> &IValue {
+        &self.0
+    }
+}
+
+impl IValue {
+    pub fn tag(&self) -> Tag {
+        bridge::tag(self)
+    }
+
+    fn read<'v, T>(&'v self, tag: Tag, read: impl FnOnce(&'v Self) -> T) -> Option<T> {
+        (self.tag() == tag).then(|| read(self))
+    }
+
+    pub fn as_tensor(&self) -> Option<Tensor> {
+        self.read(Tag::Tensor, |value| Tensor::own(bridge::share(bridge::to_tensor(value))))
+    }
+
+    pub fn as_bool(&self) -> Option<bool> {
+        self.read(Tag::Bool, bridge::to_bool)
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        self.read(Tag::Int, bridge::to_int)
+    }
+
+    pub fn as_double(&self) -> Option<f64> {
+        self.read(Tag::Double, bridge::to_double)
+    }
+
+    /// An int or a float.
+    pub fn as_number(&self) -> Option<f64> {
+        self.as_double().or_else(|| self.as_int().map(|number| number as f64))
+    }
+
+    pub fn as_complex(&self) -> Option<[f64; 2]> {
+        self.read(Tag::Complex, bridge::to_complex)
+    }
+
+    /// A string's bytes. TorchScript does not promise that they are UTF-8.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        self.read(Tag::String, bridge::to_bytes)
+    }
+
+    pub fn as_device(&self) -> Option<Device> {
+        self.read(Tag::Device, bridge::to_device).map(Device)
+    }
+
+    /// Equal for references to the same container or object, while one of them lives.
+    pub fn identity(&self) -> usize {
+        bridge::identity(self)
+    }
+
+    /// The elements, the alternating keys and values, the fields, an enum's name and value, or a
+    /// future's result. Empty for anything else.
+    pub fn parts(&self) -> Result<Stack> {
+        Ok(Stack(bridge::parts(self)?))
+    }
+
+    pub fn field(&self, name: &str) -> Result<Value> {
+        Ok(Value(bridge::field(self, name)?))
+    }
+
+    pub fn set_field(&self, name: &str, value: &IValue) -> Result<()> {
+        Ok(bridge::set_field(self, name, value)?)
+    }
+
+    /// What an object of a C++ class, such as packed quantized weights, would save.
+    pub fn native_state(&self) -> Result<Option<Value>> {
+        Ok(Value::unless_null(bridge::native_state(self)?))
+    }
+
+    pub fn type_of(&self) -> Result<UniquePtr<Type>> {
+        Ok(bridge::type_of(self)?)
+    }
+
+    pub fn repr(&self) -> Result<String> {
+        Ok(bridge::repr(self)?)
+    }
+}
+
+/// A sequence of values, as libtorch's interpreter and operators take it.
+pub struct Stack(UniquePtr<CxxVector<IValue>>);
+
+impl Stack {
+    pub fn new() -> Self {
+        Self(CxxVector::new())
+    }
+
+    pub fn push(&mut self, value: impl Into<Value>) {
+        bridge::push(self.0.pin_mut(), value.into().0);
+    }
+
+    pub(super) fn pin_mut(&mut self) -> Pin<&mut CxxVector<IValue>> {
+        self.0.pin_mut()
+    }
+}
+
+impl Deref for Stack {
+    type Target = CxxVector<IValue>;
+
+    fn deref(&self) -> &CxxVector<IValue> {
+        &self.0
+    }
+}
+
+impl<T: Into<Value>> FromIterator<T> for Stack {
+    fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
+        let mut stack = Self::new();
+        values.into_iter().for_each(|value| stack.push(value));
+        stack
+    }
+}

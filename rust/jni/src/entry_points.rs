@@ -1,0 +1,197 @@
+//! One thin function for each native method. `Native.java` documents them.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use jni::objects::{
+    JByteArray, JByteBuffer, JClass, JIntArray, JLongArray, JObject, JPrimitiveArray, TypeArray,
+};
+use jni::{EnvUnowned, jni_mangle};
+use torchscope_engine::model::{self, ModelOptions, Origin};
+use torchscope_engine::transfer::{self, Direction};
+use torchscope_engine::{
+    self as engine, DType, Device, Handle, Scope, ScopeOptions, holding, report,
+};
+use torchscope_memory::{HEAP, os};
+
+use crate::boundary::{self, Java, Result};
+use crate::host::{self, JavaData};
+use crate::logging;
+
+/// Exports each function under its JNI name, and runs its body inside the boundary.
+macro_rules! natives {
+    ($boundary:path, $local:lifetime: $(fn $name:ident($java:pat_param $(, $argument:ident: $type:ty)* $(,)?) -> $result:ty $body:block)+) => {$(
+        #[allow(unsafe_code, reason = "exporting a symbol counts as unsafe")]
+        #[jni_mangle("dev.torchscope.Native")]
+        pub fn $name<$local>(env: EnvUnowned<$local>, class: JClass<$local>, $($argument: $type),*) -> $result {
+            $boundary(env, &class, |$java| $body)
+        }
+    )+};
+}
+
+natives! { boundary::enter, 'local:
+    fn start(_, max_heap: i64, processors: i32) -> () {
+        logging::install();
+        Ok(engine::start(engine::Host { max_heap: max_heap as usize, processors: processors as usize })?)
+    }
+
+    fn set_site(java, handle: i64, site: JByteArray<'local>) -> () {
+        Handle(handle).set_site(&java.text(&site)?);
+        Ok(())
+    }
+
+    fn site_of(java, handle: i64) -> JByteArray<'local> {
+        java.reply(report::site_of(Handle(handle)).unwrap_or_default())
+    }
+
+    fn is_open(_, handle: i64) -> bool {
+        Ok(Handle(handle).is_open())
+    }
+
+    fn open_scope(java, parent: i64, name: JByteArray<'local>, limit: i64, timeout_nanos: i64) -> i64 {
+        let options = ScopeOptions {
+            name: (!name.is_null()).then(|| java.text(&name)).transpose()?.map(Into::into),
+            limit: usize::try_from(limit).ok(),
+            timeout: u64::try_from(timeout_nanos).ok().map(Duration::from_nanos),
+        };
+        Ok(Scope::open(Handle(parent), options)?.0)
+    }
+
+    fn set_limit(_, bytes: i64) -> () {
+        HEAP.set_limit(bytes as usize);
+        Ok(())
+    }
+
+    fn reset_peak(_) -> () {
+        HEAP.reset_peak();
+        Ok(())
+    }
+
+    fn threads_per_call(_) -> i32 {
+        Ok(engine::threads_per_call() as i32)
+    }
+
+    fn set_threads_per_call(_, threads: i32) -> () {
+        engine::set_threads_per_call(threads as usize);
+        Ok(())
+    }
+
+    fn fail_allocation(_, nth: i64) -> bool {
+        Ok(torchscope_memory::fail_allocation(nth as usize))
+    }
+
+    fn panic(_) -> () {
+        panic!("on request")
+    }
+}
+
+natives! { boundary::engine, 'local:
+    fn close(_, handle: i64) -> bool {
+        Ok(Handle(handle).close())
+    }
+
+    fn bytes_of(_, handle: i64) -> i64 {
+        Ok(report::bytes_of(Handle(handle))? as i64)
+    }
+
+    fn figure(_, which: i32) -> i64 {
+        Ok(i64::try_from(report::figure(which as usize)).unwrap_or(i64::MAX))
+    }
+
+    fn report(java) -> JByteArray<'local> {
+        java.reply(report::write())
+    }
+
+    fn trim(_) -> () {
+        HEAP.trim();
+        os::trim_malloc();
+        Ok(())
+    }
+
+    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool) -> i64 {
+        let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
+        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize })?.0)
+    }
+
+    fn load_operators(java, library: JByteArray<'local>) -> () {
+        Ok(model::load_operators(&path(java, &library)?)?)
+    }
+
+    fn keep_model(_, scope: i64, model: i64) -> i64 {
+        Ok(model::keep(Handle(scope), Handle(model))?.0)
+    }
+
+    fn describe(java, model: i64) -> JByteArray<'local> {
+        java.reply(model::describe(Handle(model))?)
+    }
+
+    fn extra_file(java, model: i64, name: JByteArray<'local>) -> JByteArray<'local> {
+        let name = java.text(&name)?;
+        java.reply(model::extra_file(Handle(model), &name)?)
+    }
+
+    fn call(java, model: i64, scope: i64, request: JByteArray<'local>) -> JByteArray<'local> {
+        let request = java.bytes(&request)?;
+        java.reply(engine::call::call(Handle(model), Handle(scope), &request)?)
+    }
+
+    fn attribute(java, model: i64, scope: i64, path: JByteArray<'local>) -> JByteArray<'local> {
+        let path = java.text(&path)?;
+        java.reply(engine::call::attribute(Handle(model), Handle(scope), &path)?)
+    }
+
+    fn fields(java, handle: i64, leaf: i32) -> JByteArray<'local> {
+        java.reply(engine::call::fields(Handle(handle), leaf as usize)?)
+    }
+
+    fn keep(java, scope: i64, handle: i64, leaves: JIntArray<'local>) -> i64 {
+        Ok(holding::keep(Handle(scope), Handle(handle), leaf_numbers(java, &leaves)?)?.0)
+    }
+
+    fn release(java, handle: i64, leaves: JIntArray<'local>) -> () {
+        holding::release(Handle(handle), &leaf_numbers(java, &leaves)?);
+        Ok(())
+    }
+
+    fn create(java, scope: i64, shape: JLongArray<'local>, dtype: i8, data: JObject<'local>, carrier: i32, data_dtype: i8) -> i64 {
+        let sizes = elements(java, &shape)?;
+        let mut source = JavaData { java, data: &data, carrier, dtype: DType(data_dtype), direction: Direction::FromHost };
+        Ok(transfer::create_from(Handle(scope), &sizes, DType(dtype), &mut source)?.0)
+    }
+
+    fn zeros(java, scope: i64, shape: JLongArray<'local>, dtype: i8) -> i64 {
+        Ok(transfer::zeros(Handle(scope), &elements(java, &shape)?, DType(dtype))?.0)
+    }
+
+    fn wrap(java, scope: i64, shape: JLongArray<'local>, dtype: i8, buffer: JByteBuffer<'local>) -> i64 {
+        let tensor = host::wrap(java, &buffer, &elements(java, &shape)?, DType(dtype))?;
+        Ok(transfer::adopt(Handle(scope), tensor)?.0)
+    }
+
+    fn convert(_, scope: i64, handle: i64, leaf: i32, dtype: i8, device: i8) -> i64 {
+        let tensor = holding::tensor_of(Handle(handle), leaf as usize)?;
+        Ok(transfer::convert(Handle(scope), tensor, DType(dtype), Device(device))?.0)
+    }
+
+    fn transfer(java, handle: i64, leaf: i32, first: i64, count: i64, data: JObject<'local>, carrier: i32, data_dtype: i8, to_tensor: bool) -> () {
+        let tensor = holding::tensor_of(Handle(handle), leaf as usize)?;
+        let direction = if to_tensor { Direction::FromHost } else { Direction::ToHost };
+        let mut other_side = JavaData { java, data: &data, carrier, dtype: DType(data_dtype), direction };
+        transfer::copy(&tensor, first as usize..first as usize + count as usize, &mut other_side)
+    }
+}
+
+fn path(java: &mut Java, bytes: &JByteArray) -> Result<std::path::PathBuf> {
+    Ok(OsString::from_vec(java.bytes(bytes)?).into())
+}
+
+fn elements<T: TypeArray + Default>(java: &Java, array: &JPrimitiveArray<T>) -> Result<Vec<T>> {
+    let mut elements = vec![T::default(); array.len(java.env)?];
+    array.get_region(java.env, 0, &mut elements)?;
+    Ok(elements)
+}
+
+fn leaf_numbers(java: &Java, leaves: &JIntArray) -> Result<Vec<usize>> {
+    Ok(elements(java, leaves)?.into_iter().map(|number| number as usize).collect())
+}

@@ -1,0 +1,16 @@
+rootProject.name = "torchscope-build"
+
+dependencyResolutionManagement { repositories { mavenCentral() } }
+
+mapOf(
+    "torchscope" to "java/core",
+    "torchscope-cpu" to "java/cpu",
+    "torchscope-junit" to "java/junit",
+    "torchscope-micrometer" to "java/micrometer",
+    "demo" to "java/demo",
+    "support" to "tests/support",
+    "stress" to "tests/stress",
+).forEach { (name, folder) ->
+    include(name)
+    project(":$name").projectDir = file(folder)
+}
