@@ -1,0 +1,45 @@
+description = "Stress tests, the soak, and tests on real models"
+
+dependencies { testImplementation(project(":support")) }
+
+val libtorchHome: File by rootProject.extra
+val operators = layout.buildDirectory.file("libtestops.so").get().asFile
+
+val compileOperators = tasks.register<Exec>("compileOperators") {
+    dependsOn(":fetchLibtorch")
+    val source = file("src/test/cpp/operators.cpp")
+    inputs.file(source)
+    outputs.file(operators)
+    commandLine(
+        "g++", "-std=c++20", "-shared", "-fPIC", "-fopenmp", "-Wall", "-Werror", "-isystem", "$libtorchHome/include",
+        source, "-o", operators, "-L$libtorchHome/lib", "-ltorch_cpu", "-lc10",
+    )
+}
+
+tasks.withType<Test>().configureEach {
+    testClassesDirs = sourceSets.test.get().output.classesDirs
+    classpath = sourceSets.test.get().runtimeClasspath
+    systemProperty("project.operators", operators)
+    systemProperty("project.libtorch", libtorchHome)
+    systemProperty("project.build", layout.buildDirectory.get().asFile)
+}
+
+tasks.test {
+    dependsOn(compileOperators)
+    useJUnitPlatform { excludeTags("real") }
+}
+
+tasks.register<Test>("realModels") {
+    description = "Tests against ResNet-50 and MiniLM, as PyTorch exports them."
+    dependsOn(":exportRealModels")
+    useJUnitPlatform { includeTags("real") }
+}
+
+tasks.register<Test>("soak") {
+    description = "Runs the memory scenarios at full length, which takes about 45 minutes."
+    dependsOn(":exportRealModels")
+    filter.includeTestsMatching("*SoakTest")
+    systemProperty("junit.jupiter.execution.timeout.default", "30m")
+    systemProperty("project.soak", "full")
+    testLogging.showStandardStreams = true
+}

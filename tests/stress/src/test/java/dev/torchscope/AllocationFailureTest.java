@@ -1,0 +1,97 @@
+package dev.torchscope;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
+import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Case;
+import dev.torchscope.support.Fixtures;
+import java.nio.file.Path;
+import java.util.function.Function;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/**
+ * Fails each allocation of a load or a call in turn. It is in this package to reach the fault
+ * injector.
+ */
+class AllocationFailureTest extends Balanced {
+  @BeforeAll
+  static void loadOperators() {
+    TorchModel.loadOperators(Path.of(System.getProperty("project.operators")));
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "values.pt",
+        "pitfalls.pt",
+        "forks-scripted.pt",
+        "pytorch_1_5.pt",
+        "architectures/residual-scripted.pt",
+        "architectures/quantized-scripted.pt",
+        "architectures/decoder-traced.pt",
+        "architectures/recurrent-scripted.pt"
+      })
+  void ofALoad(String name) {
+    failEach(
+        () -> Fixtures.load(name).close(),
+        () -> assertThat(NativeMemory.outstandingBytes()).isZero());
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "forks-scripted.pt",
+        "image_service-scripted.pt",
+        "architectures/residual-scripted.pt",
+        "architectures/unet-traced.pt",
+        "architectures/quantized-scripted.pt",
+        "architectures/decoder-scripted.pt",
+        "architectures/recurrent-scripted.pt"
+      })
+  void ofACall(String name) {
+    TorchModel model = load(name);
+    Case reference = Case.of(Fixtures.path(name)).get(0);
+    failEachOf(model, reference::arguments);
+    reference.verify(model, Case.TOLERANCE);
+  }
+
+  @Test
+  void ofAnOperatorInsideAnOpenMpRegion() {
+    TorchModel model = load("custom_operator.pt");
+    // The input, the three on the region's first thread, and the result.
+    assertThat(failEachOf(model, request -> new Object[] {request.scalar(2f)}))
+        .isGreaterThanOrEqualTo(5);
+    assertThat(model.forward(scope, scope.scalar(2f)).asTensor().toFloatArray()).containsExactly(4);
+  }
+
+  private static int failEachOf(TorchModel model, Function<TensorScope, Object[]> arguments) {
+    return failEach(
+        () -> {
+          try (TensorScope request = TensorScope.open()) {
+            model.forward(request, arguments.apply(request));
+          }
+        },
+        () -> assertThat(NativeMemory.outstandingBytes()).isEqualTo(model.bytes()));
+  }
+
+  /** Returns how many allocations there were to fail. */
+  private static int failEach(ThrowingCallable work, Runnable checkForLeaks) {
+    for (int nth = 1; ; nth++) {
+      Native.failAllocation(nth);
+      Throwable failure = catchThrowable(work);
+      boolean neverReached = Native.failAllocation(0);
+      checkForLeaks.run();
+      if (neverReached) {
+        assertThat(failure).isNull();
+        assertThat(nth).isGreaterThan(1);
+        return nth - 1;
+      }
+      assertThat(failure).as("allocation %d", nth).isInstanceOf(MemoryLimitException.class);
+    }
+  }
+}

@@ -1,0 +1,100 @@
+package dev.torchscope.stress;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.torchscope.ModelHolder;
+import dev.torchscope.TensorScope;
+import dev.torchscope.TorchModel;
+import dev.torchscope.support.Case;
+import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Threads;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.IntConsumer;
+import java.util.stream.IntStream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
+import java.util.zip.ZipOutputStream;
+
+/** Models that come and go. */
+final class ManyModels {
+  private ManyModels() {}
+
+  static void churn() {
+    IntStream.range(0, 100).forEach(ManyModels::useModel);
+    Gauges.assertFlat(
+        "model churn",
+        20 * Gauges.MIB,
+        () -> IntStream.range(100, 3000).forEach(ManyModels::useModel));
+  }
+
+  /** Every model has code and names of its own. Even ones are compiled, and odd ones loaded. */
+  private static void useModel(int number) {
+    boolean compiled = number % 2 == 0;
+    try (TorchModel model =
+            compiled
+                ? TorchModel.compile(
+                    "def forward(self, x%1$d): return x%1$d + %1$d".formatted(number))
+                : variant(number);
+        TensorScope scope = TensorScope.open()) {
+      assertThat(model.forward(scope, scope.scalar(0L)).asTensor().toLongArray())
+          .containsExactly(number);
+    }
+  }
+
+  /** A fixture that adds one, rewritten to add {@code number} in a class of another name. */
+  private static TorchModel variant(int number) {
+    ByteArrayOutputStream file = new ByteArrayOutputStream();
+    try (ZipFile in = new ZipFile(Fixtures.path("add_one-scripted.pt").toFile());
+        ZipOutputStream out = new ZipOutputStream(file)) {
+      for (ZipEntry entry : in.stream().toList()) {
+        String content = new String(in.getInputStream(entry).readAllBytes(), ISO_8859_1);
+        out.putNextEntry(new ZipEntry(entry.getName()));
+        out.write(
+            content
+                .replace("AddOne", "Add" + number)
+                .replace("x, 1", "x, " + number)
+                .getBytes(ISO_8859_1));
+      }
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+    return TorchModel.load(new ByteArrayInputStream(file.toByteArray()));
+  }
+
+  static void hotSwap() throws Exception {
+    Case reference = Case.of(Fixtures.exported("real_models/resnet50-scripted.pt")).get(0);
+    AtomicBoolean swapping = new AtomicBoolean(true);
+    AtomicInteger served = new AtomicInteger();
+    try (ModelHolder holder = new ModelHolder(Scenarios.resNet())) {
+      IntConsumer work =
+          thread -> {
+            if (thread == 0) {
+              IntStream.range(0, Scenarios.length(12, 200))
+                  .forEach(swap -> holder.swap(Scenarios.resNet()));
+              swapping.set(false);
+            }
+            while (swapping.get()) {
+              Scenarios.requests(1, scope -> reference.verify(holder.pin(scope), Case.TOLERANCE));
+              served.incrementAndGet();
+            }
+          };
+      long start = Gauges.resident();
+      Trace trace = Trace.of(() -> Threads.run(3, work));
+      long growth = trace.highest(Trace.Sample::resident) - start;
+      System.out.printf(
+          "hot swap: %d requests, none failed; at most %.0f MiB above one model%n",
+          served.get(), Gauges.mib(growth));
+      // One that is loading, and one for each request that pins an old one, with room to work in.
+      assertThat(growth).isLessThan(500 * Gauges.MIB);
+      assertThat(trace.mean(4, Trace.Sample::malloc) - trace.mean(2, Trace.Sample::malloc))
+          .isLessThan(20.0 * Gauges.MIB);
+      assertThat(served).hasPositiveValue();
+    }
+  }
+}

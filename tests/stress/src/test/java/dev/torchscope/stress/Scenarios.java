@@ -1,0 +1,52 @@
+package dev.torchscope.stress;
+
+import dev.torchscope.TensorScope;
+import dev.torchscope.TorchModel;
+import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Fixtures;
+import java.util.function.Consumer;
+
+/** The memory scenarios. Each ends with nothing outstanding. */
+final class Scenarios {
+  private static final boolean FULL = "full".equals(System.getProperty("project.soak"));
+
+  private Scenarios() {}
+
+  public static void main(String[] args) throws Exception {
+    switch (args[0]) {
+      case "imageService" -> ChangingShapes.imageService();
+      case "changingShapes" -> ChangingShapes.modelChains();
+      case "changingLengths" -> ChangingShapes.sentences();
+      case "failingCalls" -> ManyCalls.failing();
+      case "tinyCalls" -> ManyCalls.tiny();
+      case "largeTensors" -> ManyCalls.large();
+      case "modelChurn" -> ManyModels.churn();
+      case "hotSwap" -> ManyModels.hotSwap();
+      case "hoarding" -> Pressure.hoarding();
+      case "decoder" -> Pressure.decoder();
+      case "overload" -> Pressure.overload();
+      case "poolThreads" -> ManyThreads.pool();
+      case "shortLivedThreads" -> ManyThreads.shortLived();
+      case "virtualThreads" -> ManyThreads.virtual();
+      default -> throw new IllegalArgumentException(args[0]);
+    }
+    Balanced.assertEmpty();
+  }
+
+  static int length(int brief, int full) {
+    return FULL ? full : brief;
+  }
+
+  /** Runs each request in a scope of its own. */
+  static void requests(int count, Consumer<TensorScope> request) {
+    for (int i = 0; i < count; i++) {
+      try (TensorScope scope = TensorScope.open()) {
+        request.accept(scope);
+      }
+    }
+  }
+
+  static TorchModel resNet() {
+    return TorchModel.load(Fixtures.exported("real_models/resnet50-scripted.pt"));
+  }
+}

@@ -1,0 +1,62 @@
+package dev.torchscope.stress;
+
+import dev.torchscope.support.Jvm;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/**
+ * Runs each of {@link Scenarios} in a JVM of its own, with default settings and a fixed heap. They
+ * are short in {@code check} and {@code realModels}, and at full length in {@code soak}.
+ */
+class SoakTest {
+  /** The optimising compiler is off, as its arenas move malloc's figure by tens of MiB. */
+  private static final List<String> STEADY_JVM =
+      List.of("-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch", "-XX:TieredStopAtLevel=1");
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "imageService",
+        "changingShapes",
+        "failingCalls",
+        "tinyCalls",
+        "modelChurn",
+        "hoarding",
+        "decoder",
+        "overload"
+      })
+  void onFixtures(String scenario) throws Exception {
+    run(Jvm.java(), scenario);
+  }
+
+  @Test
+  void withNoCollector() throws Exception {
+    run(Jvm.java(), "largeTensors", "-XX:+UnlockExperimentalVMOptions", "-XX:+UseEpsilonGC");
+  }
+
+  @Tag("real")
+  @ParameterizedTest
+  @ValueSource(strings = {"changingLengths", "hotSwap", "poolThreads", "shortLivedThreads"})
+  void onRealModels(String scenario) throws Exception {
+    run(Jvm.java(), scenario);
+  }
+
+  @Tag("real")
+  @Test
+  void onVirtualThreads() throws Exception {
+    run(Jvm.java25(), "virtualThreads", "--enable-native-access=ALL-UNNAMED");
+  }
+
+  private static void run(String java, String scenario, String... more) throws Exception {
+    List<String> options = Stream.concat(STEADY_JVM.stream(), Stream.of(more)).toList();
+    System.out.print(
+        Jvm.start(Jvm.command(java, options, Scenarios.class, scenario), Map.of())
+            .finish(0, Duration.ofMinutes(30)));
+  }
+}
