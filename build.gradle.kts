@@ -13,3 +13,13 @@ tasks.register<Sync>("dist") {
     from(listOf(":torchscope", ":torchscope-cpu").map { project(it).tasks.named("jar") })
     into(layout.buildDirectory.dir("dist"))
 }
+
+val sbtLauncher = configurations.create("sbtLauncher") { isTransitive = false }
+dependencies { sbtLauncher(libs.sbt.launcher) }
+
+tasks.register<Exec>("consumers") {
+    description = "Builds and runs the examples against the published artifacts. -Ponly=NAME picks one."
+    dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
+    commandLine("tests/consumers/run", layout.buildDirectory.dir("repository").get(), gradle.gradleHomeDir!!)
+    argumentProviders.add(CommandLineArgumentProvider { listOfNotNull(sbtLauncher.singleFile.path, findProperty("only") as String?) })
+}

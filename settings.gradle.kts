@@ -9,6 +9,7 @@ mapOf(
     "torchscope-micrometer" to "java/micrometer",
     "demo" to "java/demo",
     "support" to "tests/support",
+    "bench" to "tests/bench",
     "stress" to "tests/stress",
 ).forEach { (name, folder) ->
     include(name)

@@ -37,8 +37,9 @@ python("fixtures", generator.resolve("fixtures.py"), file("tests/fixtures/models
 }
 
 // Each of these exports into the cache, once for each version of the generator.
-val version = fileTree(generator) { include("*.py", "*.txt") }.sorted().map { it.readText() }.hashCode().toString()
 mapOf("RealModels" to "real_models", "Architectures" to "architectures").forEach { (name, script) ->
+    val sources = listOf("$script.py", "networks.py", "reference.py", "requirements.txt")
+    val version = sources.map { generator.resolve(it).readText() }.hashCode().toString()
     val folder = cache.resolve("models/$script")
     val stamp = folder.resolve("version")
     python("export$name", generator.resolve("$script.py"), folder).configure {

@@ -73,7 +73,7 @@ inline void load_library(Bytes path) {
 
 // `body` reads its arguments from the top of the stack. It returns null and a message to fail.
 inline void register_operator(
-    rust::Str schema, size_t id,
+    rust::Str schema, bool is_pure, size_t id,
     rust::Fn<std::unique_ptr<IValue>(size_t, const Values&, rust::String&)> body) {
   size_t arity = torch::jit::parseSchema(std::string(schema)).arguments().size();
   auto operation = [=](Values& stack) {
@@ -83,8 +83,8 @@ inline void register_operator(
     torch::jit::drop(stack, arity);
     stack.push_back(std::move(*result));
   };
-  torch::jit::registerOperator(
-      torch::jit::Operator(std::string(schema), operation, c10::AliasAnalysisKind::FROM_SCHEMA));
+  auto analysis = is_pure ? c10::AliasAnalysisKind::FROM_SCHEMA : c10::AliasAnalysisKind::CONSERVATIVE;
+  torch::jit::registerOperator(torch::jit::Operator(std::string(schema), operation, analysis));
 }
 
 // Registers the interpreter's own overloads again, in their order, each behind `check`.

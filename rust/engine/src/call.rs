@@ -6,6 +6,7 @@ mod convert;
 mod reply;
 
 use crate::error::bail;
+use crate::footprint::Footprint;
 use crate::handles::Handle;
 use crate::holding::Leaf;
 use crate::model::Model;
@@ -24,6 +25,8 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
     let method = &model.methods[index];
     let arguments = Arguments::read(&mut request)?;
     let size = arguments.size;
+    let may_outgrow_limit = method.writes_state && !scope.terms.budgets.is_empty();
+    let objects = if may_outgrow_limit { arguments.objects() } else { Vec::new() };
     let stack = bind::bind(&model, method, arguments, &scope)?;
 
     // Held until the result is written out, because the result may be part of the model's state.
@@ -39,6 +42,10 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
             model.methods[index].run(stack)
         })
     }?;
+    for object in objects {
+        let bytes = Footprint::of_value(&object.value).bytes();
+        scope.terms.budgets.iter().for_each(|budget| budget.resize(object.value.identity(), bytes));
+    }
     let Some(result) = results.get(0) else {
         bail!(Internal, "{}() returned nothing", method.name)
     };
@@ -66,5 +73,5 @@ pub fn fields(handle: Handle, number: usize) -> Result<Vec<u8>> {
         bail!(Internal, "a tensor has no fields")
     };
     let _turn = object.lock.read();
-    Reply::of_fields(handle, &object)
+    Reply::of_fields(handle, number, &object)
 }

@@ -36,7 +36,8 @@ impl Error {
 
     fn from_libtorch(message: &str) -> Self {
         let readable = message.split("\nException raised from ").next().unwrap_or(message);
-        Self::new(Kind::Execution, readable.trim())
+        let is_memory = readable.contains(crate::cuda::OUT_OF_MEMORY);
+        Self::new(if is_memory { Kind::MemoryLimit } else { Kind::Execution }, readable.trim())
     }
 }
 

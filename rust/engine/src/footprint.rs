@@ -60,9 +60,16 @@ impl Footprint {
         tensor.storage().is_some_and(|storage| self.0.contains_key(&storage.identity()))
     }
 
-    /// The bytes that are on a ledger.
+    /// The identity and bytes of each storage that is on a ledger.
+    pub fn owned(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.0
+            .iter()
+            .filter(|(_, storage)| !storage.wrapped)
+            .map(|(&identity, storage)| (identity, storage.bytes))
+    }
+
     pub fn bytes(&self) -> usize {
-        self.bytes_where(|storage| !storage.wrapped)
+        self.owned().map(|(_, bytes)| bytes).sum()
     }
 
     pub fn bytes_where(&self, wanted: impl Fn(&Storage) -> bool) -> usize {
@@ -101,7 +108,7 @@ fn sparse_parts(tensor: &Tensor) -> Result<Vec<tch::Tensor>> {
 }
 
 /// The size of a tensor in one of oneDNN's layouts.
-pub(crate) fn packed_bytes(tensor: &Tensor) -> usize {
+fn packed_bytes(tensor: &Tensor) -> usize {
     static NBYTES: Operator = Operator::new("mkldnn::_nbytes");
     let bytes = NBYTES.call([tensor.into()]).ok().and_then(|bytes| bytes.as_int());
     bytes.and_then(|bytes| usize::try_from(bytes).ok()).unwrap_or(0)

@@ -81,10 +81,6 @@ impl Handle {
         true
     }
 
-    pub fn is_open(self) -> bool {
-        self.with(|_| Some(())).is_some()
-    }
-
     pub fn set_site(self, site: &str) {
         self.with(|entry| entry.site.replace(site.into()));
     }

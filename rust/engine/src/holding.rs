@@ -23,7 +23,8 @@ pub(crate) enum Leaf {
 
 impl Leaf {
     pub fn of(handle: Handle, number: usize) -> Result<Self> {
-        let leaf = with_holding(handle, |holding| holding.get(number).cloned());
+        let leaf =
+            with_holding(handle, |holding| Some(holding.slot(number)?.as_ref()?.leaf.clone()));
         leaf.ok_or_else(closed)
     }
 
@@ -53,8 +54,19 @@ fn with_holding<T>(handle: Handle, action: impl FnOnce(&mut Holding) -> Option<T
     })
 }
 
-/// Leaves in the order of their numbers.
-pub(crate) struct Holding(Vec<(usize, Option<Held>)>);
+pub(crate) struct Holding {
+    /// In the order of their numbers.
+    slots: Vec<Slot>,
+    open: usize,
+    next_number: usize,
+}
+
+struct Slot {
+    number: usize,
+    /// The number of the object that it was read from.
+    parent: Option<usize>,
+    held: Option<Held>,
+}
 
 impl Holding {
     /// Gives `scope` the leaves, whose numbers must ascend.
@@ -62,37 +74,55 @@ impl Holding {
         scope: &Arc<Scope>,
         leaves: impl IntoIterator<Item = (usize, Leaf)>,
     ) -> Result<Handle> {
-        let held =
-            leaves.into_iter().map(|(number, leaf)| Ok((number, Some(Held::new(scope, leaf)?))));
-        scope.adopt(Resource::Values(Self(held.collect::<Result<_>>()?)))
+        let slot =
+            |(number, leaf)| Ok(Slot { number, parent: None, held: Some(Held::new(scope, leaf)?) });
+        let slots = leaves.into_iter().map(slot).collect::<Result<Vec<_>>>()?;
+        let next_number = slots.last().map_or(0, |slot| slot.number + 1);
+        scope.adopt(Resource::Values(Self { open: slots.len(), next_number, slots }))
     }
 
-    /// Adds a leaf that was read out of an object, unless it is there already. Returns its number.
-    pub fn include(handle: Handle, leaf: Leaf) -> Result<usize> {
+    /// Adds a leaf that was read from the object `parent`, unless it is there already. Returns its number.
+    pub fn include(handle: Handle, parent: usize, leaf: Leaf) -> Result<usize> {
         let scope = handle.with(|entry| entry.owner.clone()).ok_or_else(closed)?;
         let new = Held::new(&scope, leaf)?;
         let number = with_holding(handle, |holding| {
-            let known =
-                holding.0.iter().find(|(_, old)| old.as_ref().is_some_and(|old| old.is_like(&new)));
-            known.map(|&(number, _)| number).or_else(|| {
-                let number = holding.0.last()?.0 + 1;
-                holding.0.push((number, Some(new)));
-                Some(number)
-            })
+            let is_known = |slot: &&Slot| {
+                slot.parent == Some(parent)
+                    && slot.held.as_ref().is_some_and(|old| old.is_like(&new))
+            };
+            if let Some(known) = holding.slots.iter().find(is_known) {
+                return Some(known.number);
+            }
+            let number = holding.next_number;
+            (holding.next_number, holding.open) = (number + 1, holding.open + 1);
+            holding.slots.push(Slot { number, parent: Some(parent), held: Some(new) });
+            Some(number)
         });
         number.ok_or_else(closed)
     }
 
+    /// Frees the leaves that were read from `parent` and are no longer among its fields.
+    pub fn drop_former_fields(handle: Handle, parent: usize, current: &[usize]) {
+        let former = with_holding(handle, |holding| {
+            holding.slots.retain(|slot| slot.held.is_some());
+            Some(holding.fields_of(parent).filter(|number| !current.contains(number)).collect())
+        });
+        release(handle, former.unwrap_or_default());
+    }
+
     pub fn leaves(&self) -> impl Iterator<Item = &Leaf> {
-        self.0.iter().filter_map(|(_, held)| Some(&held.as_ref()?.leaf))
+        self.slots.iter().filter_map(|slot| Some(&slot.held.as_ref()?.leaf))
     }
 
-    fn position(&self, number: usize) -> Option<usize> {
-        self.0.binary_search_by_key(&number, |&(number, _)| number).ok()
+    fn fields_of(&self, parent: usize) -> impl Iterator<Item = usize> {
+        // Fields are added after the leaves that the value came with.
+        let fields = self.slots.iter().rev().take_while(|slot| slot.parent.is_some());
+        fields.filter(move |slot| slot.parent == Some(parent)).map(|slot| slot.number)
     }
 
-    fn get(&self, number: usize) -> Option<&Leaf> {
-        Some(&self.0[self.position(number)?].1.as_ref()?.leaf)
+    fn slot(&mut self, number: usize) -> Option<&mut Option<Held>> {
+        let position = self.slots.binary_search_by_key(&number, |slot| slot.number).ok()?;
+        Some(&mut self.slots[position].held)
     }
 }
 
@@ -104,15 +134,19 @@ pub fn keep(scope: Handle, source: Handle, mut numbers: Vec<usize>) -> Result<Ha
     Holding::adopt(&Scope::of(scope)?, leaves.collect::<Result<Vec<_>>>()?)
 }
 
-/// Frees some leaves and leaves the rest. The handle is closed with the last of them.
-pub fn release(handle: Handle, numbers: &[usize]) {
-    let released = with_holding(handle, |holding| {
-        let mut take =
-            |&number: &usize| holding.position(number).and_then(|at| holding.0[at].1.take());
-        let taken: Vec<_> = numbers.iter().filter_map(&mut take).collect();
-        Some((taken, holding.0.iter().all(|(_, held)| held.is_none())))
+/// Frees some leaves with the fields read from them. The handle is closed with its last leaf.
+pub fn release(handle: Handle, mut numbers: Vec<usize>) {
+    // Dropped after the handle's lock is released.
+    let mut taken = Vec::new();
+    let left = with_holding(handle, |holding| {
+        while let Some(number) = numbers.pop() {
+            taken.extend(holding.slot(number).and_then(Option::take));
+            numbers.extend(holding.fields_of(number));
+        }
+        holding.open -= taken.len();
+        Some(holding.open)
     });
-    if let Some((_, true)) = released {
+    if left == Some(0) {
         handle.close();
     }
 }
@@ -120,20 +154,22 @@ pub fn release(handle: Handle, numbers: &[usize]) {
 /// A leaf, charged to the limits of its scope for as long as it is held.
 struct Held {
     leaf: Leaf,
-    charges: Vec<(Arc<Budget>, usize, usize)>,
+    charges: Vec<(Arc<Budget>, usize)>,
 }
 
 impl Held {
     fn new(scope: &Scope, leaf: Leaf) -> Result<Self> {
         let mut held = Self { leaf, charges: Vec::new() };
         for budget in &scope.terms.budgets {
-            for (identity, storage) in held.leaf.footprint().0 {
-                if !storage.wrapped {
-                    budget
-                        .hold(identity, storage.bytes)
-                        .map_err(|cause| refusal::explain(&cause, scope))?;
-                    held.charges.push((budget.clone(), identity, storage.bytes));
-                }
+            let footprint = held.leaf.footprint();
+            let costs = match &held.leaf {
+                // Its tensors come and go, so an object is charged as one, and again after each call.
+                Leaf::Object(object) => vec![(object.value.identity(), footprint.bytes())],
+                Leaf::Tensor(_) => footprint.owned().collect(),
+            };
+            for (identity, bytes) in costs {
+                budget.hold(identity, bytes).map_err(|cause| refusal::explain(&cause, scope))?;
+                held.charges.push((budget.clone(), identity));
             }
         }
         Ok(held)
@@ -152,6 +188,6 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.charges.iter().for_each(|(budget, identity, bytes)| budget.release(*identity, *bytes));
+        self.charges.iter().for_each(|(budget, identity)| budget.release(*identity));
     }
 }

@@ -18,6 +18,7 @@ mod torch;
 pub mod transfer;
 mod wire;
 
+pub use cuda::{reset_peaks, set_limit, trim};
 pub use error::{Error, Kind, Result};
 pub use handles::{Handle, open_handles};
 pub use schedule::{set_threads_per_call, threads_per_call};

@@ -23,7 +23,7 @@ use crate::kernels::Layer;
 use crate::report::Largest;
 use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value, runtime};
 use crate::wire::Writer;
-use crate::{Error, Kind, Result, Scope};
+use crate::{Error, Kind, Result, Scope, cuda};
 
 pub(crate) struct Model {
     pub name: String,
@@ -106,7 +106,10 @@ impl Model {
         static CLONE: Operator = Operator::new("aten::clone");
         match self.layers.get(&tensor.identity()) {
             Some(layer) => layer.original_weight(),
-            None => CLONE.tensor([tensor.into(), Value::none()]),
+            None => {
+                let copy = CLONE.tensor([tensor.into(), Value::none()])?;
+                cuda::finish_computing(copy.device()).map(|()| copy)
+            }
         }
     }
 

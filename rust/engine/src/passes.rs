@@ -4,14 +4,16 @@
 //! graph alone where it cannot tell that the result, its aliases and its layout stay the same.
 
 mod attention;
+mod checkpoints;
 mod devices;
 mod division;
 mod effects;
 mod freeze;
 mod fuse;
 mod layout;
-mod loops;
 mod patterns;
+mod scalars;
+mod ties;
 mod weights;
 
 use std::collections::{HashMap, HashSet};
@@ -30,9 +32,11 @@ pub(crate) fn install() -> Result<()> {
 
 static PRIMITIVES: &[&Primitive] = &[
     &division::DIVISOR,
-    &loops::GO_ON,
+    &checkpoints::CHECKPOINT,
     &layout::IS_CHANNELS_LAST,
+    &scalars::WITH_NUMBER,
     &layout::RESTORE,
+    &layout::LAYOUT_OF_RESULT,
     &kernels::CONVOLUTION,
     &kernels::LINEAR,
     &kernels::ATTENTION,
@@ -41,8 +45,8 @@ static PRIMITIVES: &[&Primitive] = &[
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub optimize: bool,
-    /// Where to send what the code puts on a GPU by name.
-    pub retarget: Option<Device>,
+    pub device: Device,
+    pub was_saved_on_gpu: bool,
 }
 
 pub(crate) struct Prepared {
@@ -65,7 +69,10 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     module.for_each_function(|function| {
         let nodes = function.source()?.walk();
         division::guard_tensors(&nodes)?;
-        settings.retarget.map_or(Ok(()), |device| devices::retarget(&nodes, device))?;
+        checkpoints::insert(&nodes, settings.device)?;
+        if settings.was_saved_on_gpu {
+            devices::retarget(&nodes, settings.device)?;
+        }
         constants.extend(nodes.into_iter().filter_map(patterns::constant_value));
         Ok(())
     })?;
@@ -74,18 +81,20 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     let mut methods = Vec::new();
     for function in module.methods().filter(|function| !is_lifecycle(function.name())) {
         let graph = function.inlined()?;
-        let effects = Effects::of(&graph, module)?;
+        let effects = Effects::of(&graph, module, true)?;
         methods.push((function, Prepared { graph, effects, kernels: Vec::new() }));
     }
     let mut prepared: Vec<_> = methods.iter_mut().map(|(_, prepared)| prepared).collect();
-    effects::reconcile(&mut prepared);
+    if prepared.iter().any(|method| method.effects.assigned.contains("training")) {
+        for method in &mut prepared {
+            method.effects = Effects::of(&method.graph, module, false)?;
+        }
+    }
     let layers = if settings.optimize {
         optimize(module, &mut prepared, &constants)?
     } else {
         HashMap::new()
     };
-
-    prepared.iter().try_for_each(|method| loops::make_interruptible(&method.graph))?;
 
     let mut footprint = Footprint::default();
     constants.iter().for_each(|constant| footprint.add_value(constant));
@@ -118,6 +127,7 @@ fn optimize(
         method.effects.fills_thread_caches |= !method.kernels.is_empty();
         attention::fuse(&mut method.graph)?;
         layout::restore_where_seen(&mut method.graph)?;
+        scalars::specialize(&mut method.graph)?;
     }
     Ok(layers)
 }

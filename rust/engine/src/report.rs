@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use torchscope_memory::{Figures, HEAP, os};
+use torchscope_memory::{Figures, os};
 
 use crate::error::ByteSize;
 use crate::footprint::Footprint;
@@ -14,9 +14,9 @@ use crate::handles::{self, Handle, Resource};
 use crate::holding::Leaf;
 use crate::model::Model;
 use crate::scope::Label;
-use crate::torch::DType;
+use crate::torch::{DType, Device};
 use crate::wire::Writer;
-use crate::{Result, Scope};
+use crate::{Result, Scope, cuda};
 
 /// How many of a holder's tensors and sites are listed.
 const LISTED: usize = 5;
@@ -151,7 +151,7 @@ fn holders() -> Vec<Holder> {
 }
 
 /// The bytes of scopes, of models and of wrapped buffers. What both hold is the model's.
-fn shares(holders: &[Holder]) -> [usize; 3] {
+fn shares(holders: &[Holder], device: Device) -> [usize; 3] {
     let (mut all, mut models) = (Footprint::default(), Footprint::default());
     for holder in holders {
         all.merge(&holder.footprint);
@@ -159,17 +159,17 @@ fn shares(holders: &[Holder]) -> [usize; 3] {
             models.merge(&holder.footprint);
         }
     }
-    let unseen: usize = holders.iter().map(|holder| holder.unseen_bytes).sum();
-    [
-        all.bytes() - models.bytes(),
-        models.bytes() + unseen,
-        all.bytes_where(|storage| storage.wrapped),
-    ]
+    let unseen: usize =
+        holders.iter().filter(|_| device == Device::CPU).map(|holder| holder.unseen_bytes).sum();
+    let here = |footprint: &Footprint, wrapped| {
+        footprint.bytes_where(|storage| (storage.device, storage.wrapped) == (device, wrapped))
+    };
+    [here(&all, false) - here(&models, false), here(&models, false) + unseen, here(&all, true)]
 }
 
 /// One figure, by the ordinal of `Figure.java`. Only the shares of the holders take a walk.
-pub fn figure(index: usize) -> usize {
-    read_figure(index, &HEAP.figures(), || shares(&holders()))
+pub fn figure(index: usize, device: Device) -> Result<usize> {
+    Ok(read_figure(index, &cuda::figures(device)?, || shares(&holders(), device)))
 }
 
 const FIGURES: usize = 10;
@@ -187,14 +187,21 @@ fn read_figure(index: usize, ledger: &Figures, shares: impl FnOnce() -> [usize; 
     }
 }
 
-/// The whole report, as `MemoryReport.java` reads it.
-pub fn write() -> Vec<u8> {
+/// The whole report, as `MemoryReport.java` reads it: the host, each GPU in use, then the holders.
+pub fn write() -> Result<Vec<u8>> {
     let holders = holders();
-    let (ledger, shares) = (HEAP.figures(), shares(&holders));
+    let ledgers = [Device::CPU]
+        .into_iter()
+        .chain(cuda::in_use())
+        .map(|device| Ok((device, cuda::figures(device)?)));
     let mut out = Writer::new();
-    (0..FIGURES).for_each(|index| _ = out.size(read_figure(index, &ledger, || shares)));
+    out.each(&ledgers.collect::<Result<Vec<_>>>()?, |out, (device, ledger)| {
+        let shares = shares(&holders, *device);
+        out.byte(device.0.cast_unsigned());
+        (0..FIGURES).for_each(|index| _ = out.size(read_figure(index, ledger, || shares)));
+    });
     out.each(&holders, Holder::write);
-    out.0
+    Ok(out.0)
 }
 
 /// A sentence about the three largest holders, or nothing if none holds anything.

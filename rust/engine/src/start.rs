@@ -9,7 +9,7 @@ use torchscope_memory::os::{self, Busy};
 
 use crate::error::ByteSize;
 use crate::torch::runtime;
-use crate::{Error, Kind, Result, passes, schedule};
+use crate::{Error, Kind, Result, cuda, passes, schedule};
 
 /// libtorch's caches are keyed by shape, so they fill up under inputs of changing size. It reads
 /// these from the environment alone. ResNet-50 needs about 128 entries.
@@ -66,7 +66,10 @@ fn keep_house() {
         thread::sleep(Duration::from_secs(1));
         let _busy = Busy::enter();
         HEAP.tend();
-        schedule::retire_idle_workers();
+        // cuDNN does not free a thread's plans when it ends, so each new worker would add its own.
+        if cuda::in_use().next().is_none() {
+            schedule::retire_idle_workers();
+        }
     }
 }
 

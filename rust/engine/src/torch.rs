@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod bridge;
+pub(crate) mod gpu;
 mod graph;
 mod module;
 mod operator;

@@ -8,7 +8,7 @@ use crate::handles::Handle;
 use crate::holding::{Holding, Leaf};
 use crate::scope::Scope;
 use crate::torch::{DType, Device, Tensor};
-use crate::{Error, Result, refusal};
+use crate::{Error, Result, cuda, refusal};
 use torchscope_memory::Operation;
 
 /// Elements that need gathering or converting pass through a tensor of at most this many, so that
@@ -34,13 +34,11 @@ pub trait Host {
 /// Allocates a tensor for `scope`, which adopts it once `fill` has succeeded.
 fn create<E: From<Error>>(
     scope: Handle,
-    sizes: &[i64],
-    dtype: DType,
-    device: Device,
+    allocate: impl FnOnce() -> Result<Tensor>,
     fill: impl FnOnce(&mut Tensor) -> Result<(), E>,
 ) -> Result<Handle, E> {
     let scope = Scope::of(scope)?;
-    let mut tensor = scope.allocate(|| Tensor::empty(sizes, dtype, device))?;
+    let mut tensor = scope.allocate(allocate)?;
     fill(&mut tensor)?;
     tensor.storage().inspect(|storage| storage.forbid_resizing());
     Ok(Holding::adopt(&scope, [(0, Leaf::Tensor(tensor))])?)
@@ -52,13 +50,19 @@ pub fn create_from<H: Host>(
     dtype: DType,
     source: &mut H,
 ) -> Result<Handle, H::Error> {
-    create(scope, sizes, dtype, Device::CPU, |tensor| {
-        copy(tensor, 0..tensor.element_count()?, source)
-    })
+    create(
+        scope,
+        || Tensor::empty(sizes, dtype, Device::CPU),
+        |tensor| copy(tensor, 0..tensor.element_count()?, source),
+    )
 }
 
 pub fn zeros(scope: Handle, sizes: &[i64], dtype: DType) -> Result<Handle> {
-    create(scope, sizes, dtype, Device::CPU, |tensor| Ok(tensor.f_zero_().map(drop)?))
+    create(
+        scope,
+        || Tensor::empty(sizes, dtype, Device::CPU),
+        |tensor| Ok(tensor.f_zero_().map(drop)?),
+    )
 }
 
 /// Gives `scope` a tensor that was made elsewhere.
@@ -68,12 +72,13 @@ pub fn adopt(scope: Handle, tensor: Tensor) -> Result<Handle> {
 
 /// Gives `scope` the same values in another dtype or place, or the same tensor if nothing changes.
 pub fn convert(scope: Handle, tensor: Tensor, dtype: DType, device: Device) -> Result<Handle> {
+    // Java has no code for the rarest dtypes, and can only ask for them to stay as they are.
+    let dtype = if dtype.0 < 0 { tensor.dtype() } else { dtype };
     if (tensor.dtype(), tensor.device()) == (dtype, device) {
         return adopt(scope, tensor);
     }
     require_strided(&tensor)?;
-    crate::cuda::require(device)?;
-    create(scope, tensor.sizes()?, dtype, device, |copy| Ok(copy.f_copy_(&tensor)?))
+    create(scope, || cuda::copy_to(&tensor, dtype, device), |_| Ok(()))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,11 +167,11 @@ impl<H: Host> Transfer<'_, H> {
             Operation::measure(|| Tensor::empty(tensor.sizes()?, self.dtype, Device::CPU)).0;
         let mut stage = refusal::conclude(allocation, &"Copying a tensor")?;
         if self.direction == Direction::ToHost {
-            stage.f_copy_(tensor).map_err(Error::from)?;
+            cuda::copy(&mut stage, tensor)?;
         }
         self.exchange(&stage, 0..stage.element_count()?)?;
         if self.direction == Direction::FromHost {
-            tensor.clone().f_copy_(&stage).map_err(Error::from)?;
+            cuda::copy(&mut tensor.clone(), &stage)?;
         }
         Ok(())
     }

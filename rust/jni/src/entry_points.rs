@@ -13,7 +13,6 @@ use torchscope_engine::transfer::{self, Direction};
 use torchscope_engine::{
     self as engine, DType, Device, Handle, Scope, ScopeOptions, holding, report,
 };
-use torchscope_memory::{HEAP, os};
 
 use crate::boundary::{self, Java, Result};
 use crate::host::{self, JavaData};
@@ -45,10 +44,6 @@ natives! { boundary::enter, 'local:
         java.reply(report::site_of(Handle(handle)).unwrap_or_default())
     }
 
-    fn is_open(_, handle: i64) -> bool {
-        Ok(Handle(handle).is_open())
-    }
-
     fn open_scope(java, parent: i64, name: JByteArray<'local>, limit: i64, timeout_nanos: i64) -> i64 {
         let options = ScopeOptions {
             name: (!name.is_null()).then(|| java.text(&name)).transpose()?.map(Into::into),
@@ -56,16 +51,6 @@ natives! { boundary::enter, 'local:
             timeout: u64::try_from(timeout_nanos).ok().map(Duration::from_nanos),
         };
         Ok(Scope::open(Handle(parent), options)?.0)
-    }
-
-    fn set_limit(_, bytes: i64) -> () {
-        HEAP.set_limit(bytes as usize);
-        Ok(())
-    }
-
-    fn reset_peak(_) -> () {
-        HEAP.reset_peak();
-        Ok(())
     }
 
     fn threads_per_call(_) -> i32 {
@@ -87,26 +72,33 @@ natives! { boundary::enter, 'local:
 }
 
 natives! { boundary::engine, 'local:
-    fn close(_, handle: i64) -> bool {
-        Ok(Handle(handle).close())
+    fn close(_, handle: i64) -> () {
+        Handle(handle).close();
+        Ok(())
     }
 
     fn bytes_of(_, handle: i64) -> i64 {
         Ok(report::bytes_of(Handle(handle))? as i64)
     }
 
-    fn figure(_, which: i32) -> i64 {
-        Ok(i64::try_from(report::figure(which as usize)).unwrap_or(i64::MAX))
+    fn figure(_, which: i32, device: i8) -> i64 {
+        Ok(i64::try_from(report::figure(which as usize, Device(device))?).unwrap_or(i64::MAX))
     }
 
     fn report(java) -> JByteArray<'local> {
-        java.reply(report::write())
+        java.reply(report::write()?)
+    }
+
+    fn set_limit(_, device: i8, bytes: i64) -> () {
+        Ok(engine::set_limit(Device(device), bytes as usize)?)
+    }
+
+    fn reset_peak(_) -> () {
+        Ok(engine::reset_peaks()?)
     }
 
     fn trim(_) -> () {
-        HEAP.trim();
-        os::trim_malloc();
-        Ok(())
+        Ok(engine::trim()?)
     }
 
     fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool) -> i64 {
@@ -150,7 +142,7 @@ natives! { boundary::engine, 'local:
     }
 
     fn release(java, handle: i64, leaves: JIntArray<'local>) -> () {
-        holding::release(Handle(handle), &leaf_numbers(java, &leaves)?);
+        holding::release(Handle(handle), leaf_numbers(java, &leaves)?);
         Ok(())
     }
 

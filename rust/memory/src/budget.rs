@@ -1,6 +1,6 @@
 //! A scope's limit, and the running total of one operation against it.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -17,7 +17,12 @@ pub struct Budget {
 #[derive(Default)]
 struct Use {
     bytes: usize,
-    holds_by_storage: HashMap<usize, usize>,
+    held: HashMap<usize, Held>,
+}
+
+struct Held {
+    holds: usize,
+    bytes: usize,
 }
 
 impl Budget {
@@ -29,25 +34,31 @@ impl Budget {
         self.state.lock().bytes
     }
 
-    /// Charges a storage, unless it is held already. Pair it with [`Self::release`].
-    pub fn hold(&self, storage: usize, bytes: usize) -> Result<(), Refusal> {
+    /// Charges the thing with this identity, unless it is held already. Pair it with [`Self::release`].
+    pub fn hold(&self, identity: usize, bytes: usize) -> Result<(), Refusal> {
         let mut state = self.state.lock();
-        if !state.holds_by_storage.contains_key(&storage) {
+        if !state.held.contains_key(&identity) {
             self.charge_locked(&mut state, bytes)?;
         }
-        *state.holds_by_storage.entry(storage).or_default() += 1;
+        state.held.entry(identity).or_insert(Held { holds: 0, bytes }).holds += 1;
         Ok(())
     }
 
-    pub fn release(&self, storage: usize, bytes: usize) {
-        let mut state = self.state.lock();
-        match state.holds_by_storage.get_mut(&storage) {
-            Some(1) => {
-                state.holds_by_storage.remove(&storage);
-                state.bytes = state.bytes.saturating_sub(bytes);
+    /// Notes that something held has changed size. If that passes the limit, the next charge fails.
+    pub fn resize(&self, identity: usize, bytes: usize) {
+        let state = &mut *self.state.lock();
+        if let Some(held) = state.held.get_mut(&identity) {
+            state.bytes = state.bytes - std::mem::replace(&mut held.bytes, bytes) + bytes;
+        }
+    }
+
+    pub fn release(&self, identity: usize) {
+        let state = &mut *self.state.lock();
+        if let Entry::Occupied(mut held) = state.held.entry(identity) {
+            held.get_mut().holds -= 1;
+            if held.get().holds == 0 {
+                state.bytes -= held.remove().bytes;
             }
-            Some(holds) => *holds -= 1,
-            None => {}
         }
     }
 
@@ -117,9 +128,10 @@ mod tests {
         budget.hold(1, 80).unwrap();
         budget.hold(1, 80).unwrap();
         assert!(budget.hold(2, 21).is_err());
-        budget.release(1, 80);
-        assert_eq!(budget.used(), 80);
-        budget.release(1, 80);
+        budget.release(1);
+        budget.resize(1, 90);
+        assert_eq!(budget.used(), 90);
+        budget.release(1);
         assert_eq!(budget.used(), 0);
     }
 

@@ -42,6 +42,22 @@ impl<'m> Arguments<'m> {
             .each(|message| Ok((message.text()?, Argument::read(message, &mut size, 0)?)))?;
         Ok(Self { positional, keywords, size })
     }
+
+    /// Every object among the arguments, at any depth.
+    pub fn objects(&self) -> Vec<Arc<Guarded>> {
+        let mut pending: Vec<_> =
+            self.positional.iter().chain(self.keywords.iter().map(|(_, value)| value)).collect();
+        let mut objects = Vec::new();
+        while let Some(argument) = pending.pop() {
+            match argument {
+                Argument::Object(object) => objects.push(object.clone()),
+                Argument::List(items) | Argument::Tuple(items) => pending.extend(items),
+                Argument::Dict(entries) => pending.extend(entries.iter().map(|(_, value)| value)),
+                _ => {}
+            }
+        }
+        objects
+    }
 }
 
 impl<'m> Argument<'m> {

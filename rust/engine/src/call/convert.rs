@@ -11,7 +11,7 @@ use super::argument::Argument;
 use crate::error::bail;
 use crate::model::Model;
 use crate::torch::{Device, Stack, Tensor, Type, TypeKind, Value};
-use crate::{Kind, Result, Scope};
+use crate::{Kind, Result, Scope, cuda};
 
 pub(super) struct Converter<'c> {
     pub model: &'c Model,
@@ -176,10 +176,8 @@ impl Converter<'_> {
 
     fn input(&self, tensor: &Tensor) -> Result<Tensor> {
         let device = self.model.device;
-        if device.is_cuda() && tensor.device() == Device::CPU {
-            return self
-                .scope
-                .allocate(|| Ok(tensor.f_to_device(tch::Device::Cuda(device.0 as usize))?.into()));
+        if device.is_cuda() && tensor.device() == Device::CPU && tensor.is_strided() {
+            return self.scope.allocate(|| cuda::copy_to(tensor, tensor.dtype(), device));
         }
         tensor.alias()
     }

@@ -46,16 +46,14 @@ impl Reply<'_> {
                 model.writes_tensors
                     && state.get_or_init(|| model.written_state()).contains(&tensor)
             };
-            let tensor = if sharing == Sharing::Never || is_written() {
-                scope.allocate(|| model.copy_of(&tensor))?
+            if sharing == Sharing::Never || is_written() {
+                scope.allocate(|| model.copy_of(&tensor))
             } else if tensor.references() > 2 {
                 // More than the value and we refer to it, so the model may still reshape it.
-                tensor.alias()?
+                tensor.alias()
             } else {
-                tensor
-            };
-            tensor.storage().inspect(|storage| storage.forbid_resizing());
-            Ok(tensor)
+                Ok(tensor)
+            }
         };
         let mut leaves = Vec::new();
         let mut place = |leaf| {
@@ -75,9 +73,12 @@ impl Reply<'_> {
         Ok(out.0)
     }
 
-    /// The object's fields, as a named tuple.
-    pub fn of_fields(handle: Handle, object: &Guarded) -> Result<Vec<u8>> {
-        let place = &mut |leaf| Holding::include(handle, leaf);
+    /// The fields of the object that is leaf `number` of `handle`, as a named tuple.
+    pub fn of_fields(handle: Handle, number: usize, object: &Guarded) -> Result<Vec<u8>> {
+        let mut current = Vec::new();
+        let place = &mut |leaf| {
+            Holding::include(handle, number, leaf).inspect(|&field| current.push(field))
+        };
         let mut reply = Reply {
             out: Writer::new(),
             lock: &object.lock,
@@ -85,7 +86,9 @@ impl Reply<'_> {
             prepare: &|tensor| tensor.alias(),
         };
         reply.tuple(&object.value, 0)?;
-        Ok(reply.out.0)
+        let message = reply.out.0;
+        Holding::drop_former_fields(handle, number, &current);
+        Ok(message)
     }
 
     fn value(&mut self, value: &IValue, depth: usize) -> Result<()> {
@@ -165,6 +168,7 @@ impl Reply<'_> {
 
     fn tensor(&mut self, tensor: Tensor) -> Result<()> {
         let tensor = (self.prepare)(tensor)?;
+        tensor.storage().inspect(|storage| storage.forbid_resizing());
         self.out
             .byte(tag::TENSOR)
             .byte(tensor.dtype().0.cast_unsigned())

@@ -7,6 +7,7 @@ use crate::torch::{IValue, Primitive, Tag, Tensor};
 pub(crate) static ATTENTION: Primitive = Primitive {
     schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \
              Any scale, bool divides, Tensor? mask) -> Tensor",
+    is_pure: true,
     body: |arguments| {
         let [Some(queries), Some(keys), Some(values)] =
             [0, 1, 2].map(|index| arguments[index].as_tensor())

@@ -9,6 +9,7 @@ use crate::torch::{Operator, Primitive, Tensor, Value};
 
 pub(crate) static CONVOLUTION: Primitive = Primitive {
     schema: "torchscope::convolution(int kernel, Tensor input, Tensor? addend) -> Tensor",
+    is_pure: true,
     body: |arguments| run_fused(arguments, run),
 };
 
@@ -122,7 +123,8 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
         .chain(&layer.sizes[1..])
         .fold(1_i64, |all, &size| all.saturating_mul(size));
     let prefers_onednn = products >= FEW_PRODUCTS || geometry.groups > 1;
-    layer.weight.run(layer, input.sizes()?, prefers_onednn, |weight| {
+    let makes_output = !(addend_fits && addend.as_ref().is_some_and(is_spare));
+    layer.weight.run(layer, input.sizes()?, prefers_onednn, makes_output, |weight| {
         if !prefers_onednn && !weight.is_mkldnn() {
             with_pytorch(kernel, geometry, &input, weight, addend.as_ref())
         } else if addend_fits {
@@ -131,6 +133,12 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
             kernel.finish(convolve(kernel, geometry, &input, weight, None)?, addend.as_ref())
         }
     })
+}
+
+/// If only the interpreter's stack and we refer to an addend, the sum can be written over it.
+fn is_spare(addend: &Tensor) -> bool {
+    addend.references() <= 2
+        && addend.storage().is_some_and(|storage| storage.references() == 1 && storage.is_ours())
 }
 
 fn with_pytorch(
@@ -176,13 +184,11 @@ fn with_onednn(
     let output = match addend {
         None => convolve(kernel, geometry, input, weight, fused)?,
         Some(other) => {
-            // If only the interpreter's stack and we refer to the addend, this is its last use.
-            let is_spare = other.references() <= 2
-                && other
-                    .storage()
-                    .is_some_and(|storage| storage.references() == 1 && storage.is_ours());
-            let (operator, images) =
-                if is_spare { (&SUM_IN_PLACE, [other, input]) } else { (&SUM, [input, other]) };
+            let (operator, images) = if is_spare(other) {
+                (&SUM_IN_PLACE, [other, input])
+            } else {
+                (&SUM, [input, other])
+            };
             let [name, scalars, algorithm] = Activation::post_op(fused)?;
             let name = if fused.is_some() { name } else { Value::none() };
             let operands = [

@@ -5,7 +5,7 @@ use super::fold::{Fold, Norm};
 use super::linear;
 use super::packing::{Packer, Weight};
 use crate::Result;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, Storage};
 use crate::torch::{DType, Device, Operator, Tensor, Value};
 
 pub(crate) struct Layer {
@@ -87,9 +87,9 @@ impl Layer {
     }
 
     pub fn add_to(&self, footprint: &mut Footprint) {
-        let weight = self.weight.current();
-        let tensors =
-            [Some(&weight), self.bias.as_ref(), self.fold.as_ref().map(|fold| &fold.low_bits)];
+        let weight = Storage { bytes: self.weight.bytes(), device: Device::CPU, wrapped: false };
+        footprint.0.insert(std::ptr::from_ref(self).addr(), weight);
+        let tensors = [self.bias.as_ref(), self.fold.as_ref().map(|fold| &fold.low_bits)];
         tensors.into_iter().flatten().for_each(|tensor| footprint.add_tensor(tensor));
     }
 }

@@ -8,6 +8,7 @@ use crate::torch::{Operator, Primitive, Tensor};
 
 pub(crate) static LINEAR: Primitive = Primitive {
     schema: "torchscope::linear(int kernel, Tensor input, Tensor? addend) -> Tensor",
+    is_pure: true,
     body: |arguments| run_fused(arguments, run),
 };
 
@@ -27,7 +28,7 @@ fn prefers_onednn(rows: i64, weights: i64) -> bool {
     if *MKL_IS_HELD_BACK {
         rows.saturating_mul(weights) >= 1 << 20
     } else {
-        rows <= 96 && weights >= 1 << 19
+        rows <= 128 && (rows >= 8 || weights >= 1 << 19)
     }
 }
 
@@ -44,8 +45,12 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
         return kernel.finish(with_mkl(&layer.weight.plain(layer)?)?, addend.as_ref());
     }
     let rows = input.element_count()? as i64 / inputs;
-    let output =
-        layer.weight.run(layer, &[rows], prefers_onednn(rows, outputs * inputs), |weight| {
+    let output = layer.weight.run(
+        layer,
+        &[rows],
+        prefers_onednn(rows, outputs * inputs),
+        true,
+        |weight| {
             if !weight.is_mkldnn() {
                 return with_mkl(weight);
             }
@@ -57,6 +62,7 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
                 .tensor(operands.into_iter().chain(Activation::post_op(None)?))?
                 .f_view(&sizes[..])?
                 .into())
-        })?;
+        },
+    )?;
     kernel.finish(output, addend.as_ref())
 }

@@ -1,14 +1,18 @@
 //! Holds one layout of a weight: PyTorch's, or the one that oneDNN wants for the shapes being seen.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use parking_lot::Mutex;
 use torchscope_memory::Operation;
 
 use crate::Result;
-use crate::footprint::packed_bytes;
+use crate::footprint::Footprint;
 use crate::torch::Tensor;
 
 pub(super) struct Weight {
     state: Mutex<State>,
+    /// Outside the lock, so that a report does not wait for a change of layout.
+    bytes: AtomicUsize,
 }
 
 struct State {
@@ -29,25 +33,30 @@ pub(super) trait Packer {
 
 impl Weight {
     pub fn new(tensor: Tensor) -> Self {
-        Self { state: Mutex::new(State { tensor, fits: Vec::new(), streak: 0, patience: 1 }) }
+        let bytes = Footprint::of_tensor(&tensor).bytes().into();
+        Self {
+            state: Mutex::new(State { tensor, fits: Vec::new(), streak: 0, patience: 1 }),
+            bytes,
+        }
     }
 
-    pub fn current(&self) -> Tensor {
-        self.state.lock().tensor.clone()
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
     }
 
     /// The weight in PyTorch's layout, as a temporary copy if it is packed.
     pub fn plain(&self, packer: &impl Packer) -> Result<Tensor> {
-        let tensor = self.current();
+        let tensor = self.state.lock().tensor.clone();
         if tensor.is_mkldnn() { packer.unpack(&tensor) } else { Ok(tensor) }
     }
 
-    /// Runs `kernel`, which takes either layout and returns a new tensor, on an input of this shape.
+    /// Runs `kernel`, which takes either layout, on an input of this shape.
     pub fn run(
         &self,
         packer: &impl Packer,
         input: &[i64],
         prefers_packed: bool,
+        makes_output: bool,
         kernel: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         const REMEMBERED_SHAPES: usize = 16;
@@ -55,7 +64,7 @@ impl Weight {
         let is_packed = !state.fits.is_empty();
         state.streak = if prefers_packed == is_packed { 0 } else { state.streak + 1 };
         if state.streak >= state.patience {
-            state.change(packer, prefers_packed.then_some(input))?;
+            self.change(&mut state, packer, prefers_packed.then_some(input))?;
         }
         let is_untried = !state.fits.is_empty() && !state.fits.iter().any(|shape| shape == input);
         let tensor = state.tensor.clone();
@@ -68,29 +77,33 @@ impl Weight {
         // it does a plain one. The only sign is that it allocates room for the copy.
         let (output, allocated) = Operation::tally(|| kernel(&tensor));
         let output = output?;
-        let expected = output.element_count()? * size_of::<f32>();
-        let was_reordered = allocated.saturating_sub(expected) >= packed_bytes(&tensor);
+        let expected = if makes_output { output.element_count()? * size_of::<f32>() } else { 0 };
+        let was_reordered = allocated.saturating_sub(expected) >= self.bytes();
         let mut state = self.state.lock();
         if state.tensor.identity() == tensor.identity() {
             if was_reordered {
-                state.change(packer, None)?;
+                self.change(&mut state, packer, None)?;
             } else if state.fits.len() < REMEMBERED_SHAPES {
                 state.fits.push(input.to_vec());
             }
         }
         Ok(output)
     }
-}
 
-impl State {
-    fn change(&mut self, packer: &impl Packer, pack_for: Option<&[i64]>) -> Result<()> {
+    fn change(
+        &self,
+        state: &mut State,
+        packer: &impl Packer,
+        pack_for: Option<&[i64]>,
+    ) -> Result<()> {
         // The weight is the model's, whichever scope's call happens to convert it.
-        self.tensor = Operation::exempt(|| match pack_for {
-            Some(input) => packer.pack(&self.tensor, input),
-            None => packer.unpack(&self.tensor),
+        state.tensor = Operation::exempt(|| match pack_for {
+            Some(input) => packer.pack(&state.tensor, input),
+            None => packer.unpack(&state.tensor),
         })?;
-        self.fits = pack_for.into_iter().map(<[i64]>::to_vec).collect();
-        (self.streak, self.patience) = (0, self.patience.saturating_mul(4));
+        state.fits = pack_for.into_iter().map(<[i64]>::to_vec).collect();
+        (state.streak, state.patience) = (0, state.patience.saturating_mul(4));
+        self.bytes.store(Footprint::of_tensor(&state.tensor).bytes(), Relaxed);
         Ok(())
     }
 }

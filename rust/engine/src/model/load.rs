@@ -59,7 +59,7 @@ pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle>
 
 /// Also returns the stored size of the weights inside libtorch's own classes.
 fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model, usize)> {
-    let (module, extra_files, leaves_gpu) = match origin {
+    let (module, extra_files, was_saved_on_gpu) = match origin {
         Origin::Source(text) => (source::compile(text)?, BTreeMap::new(), false),
         Origin::File(path) => {
             let contents = file::inspect(path)?;
@@ -68,16 +68,18 @@ fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model,
     };
     let object = module.object();
     let weights = ready_for_inference(&object)?;
-    let settings = passes::Settings {
-        optimize: options.optimize,
-        retarget: leaves_gpu.then_some(options.device),
-    };
+    let settings =
+        passes::Settings { optimize: options.optimize, device: options.device, was_saved_on_gpu };
     let program = passes::prepare(&module, settings)?;
     let writes_tensors =
         program.methods.iter().any(|(_, prepared)| prepared.effects.writes_tensors);
-    let methods =
-        program.methods.into_iter().map(|(function, prepared)| Method::new(function, prepared));
+    let methods = program
+        .methods
+        .into_iter()
+        .map(|(function, prepared)| Method::new(function, prepared, options.device));
     let methods = methods.collect::<Result<Vec<_>>>()?;
+    cuda::check_limit(options.device, 0)?;
+    cuda::finish_computing(options.device)?;
     let lock = StateLock::new(methods.iter().any(|method| method.writes_state));
     let model = Model {
         name,

@@ -6,9 +6,9 @@ use cxx::UniquePtr;
 
 use crate::passes::Prepared;
 use crate::schedule::History;
-use crate::torch::{self, Executable, Function, Stack, Type, Value};
+use crate::torch::{self, Device, Executable, Function, Stack, Type, Value};
 use crate::wire::Writer;
-use crate::{Result, kernels};
+use crate::{Result, cuda, kernels};
 
 pub(crate) struct Method {
     pub name: String,
@@ -16,6 +16,7 @@ pub(crate) struct Method {
     pub parameters: Vec<Parameter>,
     pub writes_state: bool,
     pub history: History,
+    device: Device,
     return_type: String,
     executable: Executable,
     _kernels: Vec<kernels::Registration>,
@@ -28,7 +29,7 @@ pub(crate) struct Parameter {
 }
 
 impl Method {
-    pub fn new(function: &Function, prepared: Prepared) -> Result<Self> {
+    pub fn new(function: &Function, prepared: Prepared, device: Device) -> Result<Self> {
         let schema = function.schema()?;
         let return_types: Vec<_> =
             schema.returns().map(|result| result.type_of().to_string()).collect();
@@ -36,7 +37,8 @@ impl Method {
             name: function.name().into(),
             parameters: schema.parameters().skip(1).map(Parameter::new).collect(),
             writes_state: prepared.effects.writes_state,
-            history: History::new(!prepared.effects.fills_thread_caches),
+            history: History::new(!prepared.effects.fills_thread_caches && !device.is_cuda()),
+            device,
             return_type: return_types.join(", "),
             executable: prepared.graph.emit(function.name())?,
             _kernels: prepared.kernels,
@@ -45,7 +47,9 @@ impl Method {
 
     pub fn run(&self, mut stack: Stack) -> Result<Stack> {
         kernels::begin_call();
-        self.executable.run(&mut stack)?;
+        let outcome = self.executable.run(&mut stack);
+        // Also after a failure, since queued work may still be reading the inputs.
+        outcome.and(cuda::finish_computing(self.device))?;
         Ok(stack)
     }
 

@@ -42,9 +42,17 @@ pub(super) fn compile(source: &str) -> Result<Module> {
 /// Keeps every line where it is, so that line numbers hold.
 fn normalize(source: &str) -> String {
     let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let is_import = |line: &str| line.starts_with("import ") || line.starts_with("from ");
-    let code = |line: &str| !(line.trim_start().starts_with('#') || is_import(line.trim_start()));
-    let lines = source.lines().map(|line| if code(line) { line } else { "" });
+    let mut in_string = false;
+    // Comments may be indented less than the code, and `PythonNames` stands in for imports.
+    let lines = source.lines().map(|line| {
+        if !in_string
+            && ["#", "import ", "from "].iter().any(|start| line.trim_start().starts_with(start))
+        {
+            return "";
+        }
+        in_string ^= (line.matches("\"\"\"").count() + line.matches("'''").count()) % 2 == 1;
+        line
+    });
     textwrap::dedent(&lines.collect::<Vec<_>>().join("\n")) + "\n"
 }
 
@@ -114,6 +122,12 @@ impl Globals for PythonNames {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn normalizing_leaves_strings_alone() {
+        let source = "def f(self):\n  '''Takes it\n  from the encoder.'''\n";
+        assert_eq!(normalize(source), source);
+    }
 
     #[test]
     fn normalizing_keeps_line_numbers() {

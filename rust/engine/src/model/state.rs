@@ -13,6 +13,7 @@ use crate::torch::Value;
 pub(crate) struct StateLock {
     /// `None` if no method writes, so that calls do not contend even for a read lock.
     lock: Option<RwLock<()>>,
+    door: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -23,27 +24,41 @@ pub(crate) struct Turn<'l> {
 
 impl StateLock {
     pub fn new(is_needed: bool) -> Self {
-        Self { lock: is_needed.then(RwLock::default) }
+        Self { lock: is_needed.then(RwLock::default), door: Mutex::default() }
     }
 
     /// Waits for a turn, unless the terms end the wait first.
     pub fn acquire(&self, to_write: bool, terms: &Terms) -> Result<Turn<'_>, Refusal> {
         const POLL: Duration = Duration::from_millis(20);
-        loop {
-            terms.check()?;
-            let Some(lock) = &self.lock else { return Ok(Turn::default()) };
-            if to_write {
-                if let guard @ Some(_) = lock.try_write_for(POLL) {
-                    return Ok(Turn { _exclusive: guard, _shared: None });
-                }
-            } else if let guard @ Some(_) = lock.try_read_for(POLL) {
-                return Ok(Turn { _shared: guard, _exclusive: None });
+        terms.check()?;
+        let Some(lock) = &self.lock else { return Ok(Turn::default()) };
+        // A writer that times out to check its terms would let new readers in, and might never get
+        // its turn. So whoever waits for the lock holds the door meanwhile.
+        let _door = keep_trying(terms, || self.door.try_lock_for(POLL))?;
+        Ok(if to_write {
+            Turn {
+                _exclusive: Some(keep_trying(terms, || lock.try_write_for(POLL))?),
+                _shared: None,
             }
-        }
+        } else {
+            Turn {
+                _shared: Some(keep_trying(terms, || lock.try_read_for(POLL))?),
+                _exclusive: None,
+            }
+        })
     }
 
     pub fn read(&self) -> Turn<'_> {
         Turn { _shared: self.lock.as_ref().map(RwLock::read), _exclusive: None }
+    }
+}
+
+fn keep_trying<T>(terms: &Terms, attempt: impl Fn() -> Option<T>) -> Result<T, Refusal> {
+    loop {
+        match attempt() {
+            Some(guard) => return Ok(guard),
+            None => terms.check()?,
+        }
     }
 }
 

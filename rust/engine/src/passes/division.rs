@@ -34,6 +34,7 @@ pub(super) fn guard_scalars() -> Result<()> {
 /// Returns the divisor, or fails. The division takes its result, so it cannot run first.
 pub(super) static DIVISOR: Primitive = Primitive {
     schema: "torchscope::divisor(Tensor dividend, t(a) divisor) -> t(a)",
+    is_pure: true,
     body: |arguments| {
         if overflows(arguments[0], arguments[1])? {
             bail!(Execution, "{OVERFLOW}");

@@ -8,10 +8,11 @@ use super::patterns::{addend, base_kind, constant, has_out, is_in_place};
 use crate::Result;
 use crate::error::bail;
 use crate::kernels::{self, CONVOLUTION};
-use crate::torch::{Graph, Node, Primitive, TypeKind, Wire};
+use crate::torch::{Graph, Node, Primitive, Tensor, TypeKind, Wire};
 
 pub(super) static IS_CHANNELS_LAST: Primitive = Primitive {
     schema: "torchscope::is_channels_last(Tensor image) -> bool",
+    is_pure: true,
     body: |arguments| {
         Ok(arguments[0].as_tensor().is_some_and(|image| image.suggests_channels_last()).into())
     },
@@ -19,11 +20,43 @@ pub(super) static IS_CHANNELS_LAST: Primitive = Primitive {
 
 pub(super) static RESTORE: Primitive = Primitive {
     schema: "torchscope::restore_layout(Tensor(a) image, bool channels_last) -> Tensor(a)",
+    is_pure: true,
     body: |arguments| match (arguments[0].as_tensor(), arguments[1].as_bool()) {
-        (Some(image), Some(channels_last)) => Ok(kernels::in_layout(image, channels_last)?.into()),
+        (Some(image), Some(channels_last)) => Ok(restore(image, channels_last)?.into()),
         _ => bail!(Internal, "bad arguments"),
     },
 };
+
+/// Which operand's layout an elementwise result has: the first's, unless its shape fits both.
+pub(super) static LAYOUT_OF_RESULT: Primitive = Primitive {
+    schema: "torchscope::layout_of_result(Tensor first, bool its_layout, bool other_layout) -> bool",
+    is_pure: true,
+    body: |arguments| {
+        let fits_both = |first: Tensor| matches!(first.sizes(), Ok([_, 1, _, _] | [_, _, 1, 1]));
+        Ok(arguments[1 + usize::from(arguments[0].as_tensor().is_some_and(fits_both))].into())
+    },
+};
+
+fn restore(image: Tensor, channels_last: bool) -> Result<Tensor> {
+    let image = kernels::in_layout(image, channels_last)?;
+    match *image.sizes().unwrap_or_default() {
+        // A shape that fits both layouts keeps its strides, and later operators go by those.
+        [batch, channels, height, width]
+            if image.is_strided() && image.suggests_channels_last() != channels_last =>
+        {
+            let (row, pixel) =
+                if channels_last { (width * channels, channels) } else { (width, 1) };
+            let strides = [
+                channels * height * width,
+                if channels_last { 1 } else { height * width },
+                row,
+                pixel,
+            ];
+            Ok(image.f_as_strided([batch, channels, height, width], strides, None)?.into())
+        }
+        _ => Ok(image),
+    }
+}
 
 /// The values whose layout may differ from PyTorch's, each with a wire that says whether PyTorch's
 /// would be channels-last.
@@ -39,7 +72,7 @@ pub(super) fn restore_where_seen(graph: &mut Graph) -> Result<()> {
         } else if let Some(list) = joined(node) {
             layout_after_cat(node, list, &region)?
         } else {
-            layout_source(node).and_then(|source| region.get(source).copied())
+            layout_after_operator(node, &region)?
         };
         if let Some(layout) = layout {
             region.insert(output, layout);
@@ -80,6 +113,33 @@ fn layout_after_convolution<'g>(node: &'g Node, region: &Region<'g>) -> Result<&
         _ if kernel.layer.was_channels_last() => return node.insert_constant(true),
         _ => input,
     };
+    layout_of(source, node, region)
+}
+
+fn layout_after_operator<'g>(node: &'g Node, region: &Region<'g>) -> Result<Option<&'g Wire>> {
+    let Some((first, &layout)) =
+        layout_source(node).and_then(|first| Some((first, region.get(first)?)))
+    else {
+        return Ok(None);
+    };
+    let other = node
+        .argument("other")
+        .filter(|other| other.type_of().kind() == TypeKind::Tensor && !is_in_place(node));
+    Ok(Some(match other {
+        // A reduction's result is contiguous whatever went in.
+        _ if node.kind() == "aten::mean" => node.insert_constant(false)?,
+        Some(other) if region.get(other) != Some(&layout) => node.insert(
+            LAYOUT_OF_RESULT.kind(),
+            &[first, layout, layout_of(other, node, region)?],
+            layout.type_of(),
+            node,
+        )?,
+        _ => layout,
+    }))
+}
+
+/// A wire, valid at `node`, that says whether PyTorch would have `source` channels-last.
+fn layout_of<'g>(source: &'g Wire, node: &'g Node, region: &Region<'g>) -> Result<&'g Wire> {
     match region.get(source) {
         Some(layout) => Ok(layout),
         None => {
@@ -143,6 +203,7 @@ fn ignores_layout(wire: &Wire, user: &Node, region: &Region) -> bool {
     let is_member = |node: &Node| node.output().is_some_and(|output| region.contains_key(output));
     match user.kind() {
         "aten::size" | "aten::dim" | "aten::numel" | "prim::dtype" | "prim::device" => true,
+        kind if kind == LAYOUT_OF_RESULT.kind() => true,
         "prim::ListConstruct" => user
             .output()
             .and_then(Wire::sole_user)

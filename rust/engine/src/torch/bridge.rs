@@ -42,6 +42,7 @@ mod ffi {
         fn load_library(path: &[u8]) -> Result<()>;
         fn register_operator(
             schema: &str,
+            is_pure: bool,
             id: usize,
             body: fn(usize, &CxxVector<IValue>, &mut String) -> UniquePtr<IValue>,
         ) -> Result<()>;
@@ -224,5 +225,22 @@ mod ffi {
         fn inlined_copy(function: &Function) -> Result<UniquePtr<Graph>>;
         fn source_graph(function: &Function) -> Result<&Block>;
         fn native_state(value: &IValue) -> Result<UniquePtr<IValue>>;
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/devices.h");
+
+        type Stream;
+        type StreamGuard;
+
+        fn prepare_cuda() -> Result<()>;
+        fn pooled_stream(device: i8) -> Result<UniquePtr<Stream>>;
+        fn default_stream(device: i8) -> UniquePtr<Stream>;
+        fn use_stream(stream: &Stream) -> Result<UniquePtr<StreamGuard>>;
+        fn await_queued(stream: &Stream) -> Result<()>;
+        fn record_use(tensor: &RawTensor, stream: &Stream) -> Result<()>;
+        fn device_memory(device: i8) -> Result<[i64; 4]>;
+        fn reset_device_peak(device: i8) -> Result<()>;
+        fn empty_device_caches() -> Result<()>;
     }
 }

@@ -47,6 +47,8 @@ impl Operator {
 /// An operator that is written in Rust, for passes to put into graphs. It has one result.
 pub struct Primitive {
     pub schema: &'static str,
+    /// Whether libtorch may drop it or run it ahead of time.
+    pub is_pure: bool,
     /// Gets the arguments in the schema's order.
     pub body: fn(&[&IValue]) -> Result<Value>,
 }
@@ -67,7 +69,7 @@ static PRIMITIVES: OnceCell<Vec<(&Primitive, usize)>> = OnceCell::new();
 /// Makes the primitives known to libtorch. Only the first call has an effect.
 pub fn register_primitives(primitives: &[&'static Primitive]) -> Result<()> {
     let register = |(id, &primitive): (usize, &&'static Primitive)| {
-        bridge::register_operator(primitive.schema, id, run_primitive)?;
+        bridge::register_operator(primitive.schema, primitive.is_pure, id, run_primitive)?;
         Ok::<_, Error>((primitive, primitive.schema.split(',').count()))
     };
     PRIMITIVES.get_or_try_init(|| primitives.iter().enumerate().map(register).collect())?;

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::pin::Pin;
 
 use cxx::{CxxVector, UniquePtr};
+use parking_lot::Mutex;
 
 use super::bridge::{self, IValue, Tag, Type};
 use super::{Device, Tensor};
@@ -157,6 +158,9 @@ impl IValue {
     }
 
     pub fn type_of(&self) -> Result<UniquePtr<Type>> {
+        // A tuple works its type out on first use, with no lock, and may be a model's constant.
+        static TUPLE_TYPES: Mutex<()> = Mutex::new(());
+        let _turn = (self.tag() == Tag::Tuple).then(|| TUPLE_TYPES.lock());
         Ok(bridge::type_of(self)?)
     }
 

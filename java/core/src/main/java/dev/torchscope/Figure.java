@@ -13,9 +13,13 @@ enum Figure {
   MALLOC,
   OPEN_HANDLES;
 
-  @SuppressWarnings("EnumOrdinal") // The engine's numbers are defined as these ordinals.
   long read() {
+    return read(Device.cpu());
+  }
+
+  @SuppressWarnings("EnumOrdinal") // The engine's numbers are defined as these ordinals.
+  long read(Device device) {
     Native.load();
-    return Native.figure(ordinal());
+    return Native.figure(ordinal(), device.code);
   }
 }

@@ -21,7 +21,7 @@ final class Lifetime implements Runnable {
   private final String kind;
   private final @Nullable String name;
   private final @Nullable Lifetime parent;
-  private final Cleaner.Cleanable cleanable;
+  private final Cleaner.@Nullable Cleanable cleanable;
   private volatile boolean closed;
 
   Lifetime(
@@ -30,7 +30,8 @@ final class Lifetime implements Runnable {
     this.kind = kind;
     this.name = name;
     this.parent = parent;
-    this.cleanable = CLEANER.register(owner, this);
+    // What has a parent is closed with it, whether or not the application still refers to it.
+    this.cleanable = parent != null ? null : CLEANER.register(owner, this);
   }
 
   boolean isOpen() {
@@ -55,22 +56,20 @@ final class Lifetime implements Runnable {
   void close() {
     closed = true;
     Native.close(handle);
-    cleanable.clean();
+    if (cleanable != null) {
+      cleanable.clean();
+    }
   }
 
   @Override
   public void run() {
-    if (closed || !Native.isOpen(handle)) {
+    if (closed) {
       return;
     }
     String site = new String(Native.siteOf(handle), UTF_8);
-    long bytes;
-    try {
-      bytes = Native.bytesOf(handle);
-    } catch (IllegalStateException closedWithItsParent) {
-      return;
-    }
-    if (Native.close(handle) && REPORTED_SITES.add(kind + site)) {
+    long bytes = Native.bytesOf(handle);
+    Native.close(handle);
+    if (REPORTED_SITES.add(kind + site)) {
       String origin =
           site.isEmpty()
               ? "Call NativeMemory.trackAllSites(true) to see where it came from"

@@ -4,6 +4,7 @@ import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.Arrays;
 import java.util.EnumMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -54,12 +55,49 @@ public final class MemoryReport {
    */
   public record Site(String line, int handles, long bytes) {}
 
-  private final Map<Figure, Long> figures = new EnumMap<>(Figure.class);
+  /**
+   * The figures of one device.
+   *
+   * @param device the host or a GPU
+   * @param outstandingBytes what has been requested and not freed
+   * @param scopedBytes the part that scopes hold
+   * @param modelBytes the part that models hold
+   * @param pooledBytes what is kept for reuse
+   * @param peakBytes the most that has been outstanding
+   * @param limit {@code Long.MAX_VALUE} if there is none
+   */
+  public record DeviceFigures(
+      Device device,
+      long outstandingBytes,
+      long scopedBytes,
+      long modelBytes,
+      long pooledBytes,
+      long peakBytes,
+      long limit) {
+    @Override
+    public String toString() {
+      return "%s: outstanding %s (scopes %s, models %s), pooled %s, peak %s, limit %s"
+          .formatted(
+              device,
+              Text.size(outstandingBytes),
+              Text.size(scopedBytes),
+              Text.size(modelBytes),
+              Text.size(pooledBytes),
+              Text.size(peakBytes),
+              limit == Long.MAX_VALUE ? "none" : Text.size(limit));
+    }
+  }
+
+  private final Map<Device, Map<Figure, Long>> figures = new LinkedHashMap<>();
   private final List<Holder> holders;
 
   MemoryReport(Decoder in) {
-    for (Figure figure : Figure.values()) {
-      figures.put(figure, in.number());
+    for (int left = in.count(); left > 0; left--) {
+      Map<Figure, Long> ofDevice =
+          figures.computeIfAbsent(in.device(), device -> new EnumMap<>(Figure.class));
+      for (Figure figure : Figure.values()) {
+        ofDevice.put(figure, in.number());
+      }
     }
     holders = in.each(() -> readHolder(in));
   }
@@ -77,6 +115,22 @@ public final class MemoryReport {
                 new TensorSummary(
                     in.number(), in.dtype(), Arrays.stream(in.shape()).boxed().toList())),
         in.each(() -> new Site(in.text(), in.count(), in.number())));
+  }
+
+  /** Returns the host's figures, then those of each GPU that has been used. */
+  public List<DeviceFigures> devices() {
+    return figures.keySet().stream()
+        .map(
+            device ->
+                new DeviceFigures(
+                    device,
+                    get(device, Figure.OUTSTANDING),
+                    get(device, Figure.SCOPED),
+                    get(device, Figure.MODEL),
+                    get(device, Figure.POOLED),
+                    get(device, Figure.PEAK),
+                    get(device, Figure.LIMIT)))
+        .toList();
   }
 
   /** Returns the open scopes and models, largest first. */
@@ -135,21 +189,20 @@ public final class MemoryReport {
   }
 
   private long get(Figure figure) {
-    return Objects.requireNonNull(figures.get(figure));
+    return get(Device.cpu(), figure);
+  }
+
+  private long get(Device device, Figure figure) {
+    return Objects.requireNonNull(figures.getOrDefault(device, Map.of()).get(figure));
   }
 
   @Override
   public String toString() {
     StringBuilder table = new StringBuilder();
+    devices().forEach(device -> table.append(device).append('\n'));
     table.append(
-        "outstanding %s (scopes %s, models %s), pooled %s, peak %s, limit %s\nresident %s, malloc %s, wrapped %s, %d open handles\n"
+        "process: resident %s, malloc %s, wrapped %s, %d open handles\n"
             .formatted(
-                Text.size(outstandingBytes()),
-                Text.size(scopedBytes()),
-                Text.size(modelBytes()),
-                Text.size(pooledBytes()),
-                Text.size(peakBytes()),
-                Text.size(limit()),
                 Text.size(residentBytes()),
                 Text.size(mallocBytes()),
                 Text.size(wrappedBytes()),

@@ -37,10 +37,7 @@ final class Native {
 
   private static native void start(long maxHeap, int processors);
 
-  /** Returns whether the handle was open. */
-  static native boolean close(long handle);
-
-  static native boolean isOpen(long handle);
+  static native void close(long handle);
 
   /** The bytes that a scope or model keeps alive. */
   static native long bytesOf(long handle);
@@ -101,11 +98,11 @@ final class Native {
       byte dataDtype,
       boolean toTensor);
 
-  static native long figure(int which);
+  static native long figure(int which, byte device);
 
   static native byte[] report();
 
-  static native void setLimit(long bytes);
+  static native void setLimit(byte device, long bytes);
 
   static native void resetPeak();
 

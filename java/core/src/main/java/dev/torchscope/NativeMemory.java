@@ -6,7 +6,10 @@ import javax.management.InstanceNotFoundException;
 import javax.management.JMException;
 import javax.management.ObjectName;
 
-/** Figures and limits for the native memory of the whole process, across all class loaders. */
+/**
+ * Figures and limits for the native memory of the whole process, across all class loaders. Those
+ * that take no device are of host memory.
+ */
 public final class NativeMemory {
   /** Undoes a registration. */
   public interface Registration extends AutoCloseable {
@@ -24,6 +27,11 @@ public final class NativeMemory {
     return Figure.OUTSTANDING.read();
   }
 
+  /** Returns {@link #outstandingBytes()} for one device. */
+  public static long outstandingBytes(Device device) {
+    return Figure.OUTSTANDING.read(device);
+  }
+
   /** Returns the part of {@link #outstandingBytes} that scopes hold and models do not. */
   public static long scopedBytes() {
     return Figure.SCOPED.read();
@@ -39,6 +47,11 @@ public final class NativeMemory {
     return Figure.PEAK.read();
   }
 
+  /** Returns {@link #peakBytes()} for one device. */
+  public static long peakBytes(Device device) {
+    return Figure.PEAK.read(device);
+  }
+
   /** Sets {@link #peakBytes} to what is outstanding now, as before measuring a call. */
   public static void resetPeak() {
     Native.load();
@@ -48,6 +61,11 @@ public final class NativeMemory {
   /** Returns the bytes of freed memory that are kept for reuse. */
   public static long pooledBytes() {
     return Figure.POOLED.read();
+  }
+
+  /** Returns {@link #pooledBytes()} for one device. */
+  public static long pooledBytes(Device device) {
+    return Figure.POOLED.read(device);
   }
 
   /** Returns the process's resident size, which is what the kernel judges it by. */
@@ -72,6 +90,11 @@ public final class NativeMemory {
     return Figure.LIMIT.read();
   }
 
+  /** Returns {@link #limit()} for one device. */
+  public static long limit(Device device) {
+    return Figure.LIMIT.read(device);
+  }
+
   /**
    * Bounds the real memory of tensors and the pool together. An operation that would pass it fails
    * with {@link MemoryLimitException}. What is held already stays.
@@ -79,11 +102,21 @@ public final class NativeMemory {
    * @throws IllegalArgumentException if {@code bytes} is negative
    */
   public static void setLimit(long bytes) {
-    Native.load();
-    Native.setLimit(requireLimit(bytes));
+    setLimit(Device.cpu(), bytes);
   }
 
-  /** Returns the pool, and malloc's free pages, to the operating system now. */
+  /**
+   * Sets the limit of one device. A GPU has none by default, and its limit is checked between
+   * operators, so one operator can pass it before the call fails.
+   *
+   * @throws IllegalArgumentException if {@code bytes} is negative or the device is not available
+   */
+  public static void setLimit(Device device, long bytes) {
+    Native.load();
+    Native.setLimit(device.code, requireLimit(bytes));
+  }
+
+  /** Gives back the pool, malloc's free pages and the caches of the GPUs now. */
   public static void trim() {
     Native.load();
     Native.trim();

@@ -36,7 +36,8 @@ public final class TorchValue implements AutoCloseable {
     ENUM,
     /**
      * An instance of one of the model's classes. Passing it back passes the object itself, and its
-     * fields are read as they are at that moment.
+     * fields are read as they are at that moment. A tensor read from a field is closed by the first
+     * read after the field has been replaced, unless a scope keeps it.
      */
     OBJECT
   }

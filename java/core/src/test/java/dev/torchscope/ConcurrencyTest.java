@@ -75,6 +75,18 @@ class ConcurrencyTest extends Balanced {
   }
 
   @Test
+  void aLoopInAForkedTaskCanBeStopped() throws InterruptedException {
+    TorchModel model =
+        compile(
+            WAITER.replace("forward", "wait")
+                + "def forward(self, x): return torch.jit.fork(self.wait, x)");
+    TensorScope request = scope.child();
+    Future<TorchValue> call = start(model, request, flags());
+    request.close();
+    assertThatThrownBy(call::get).hasCauseInstanceOf(CallCancelledException.class);
+  }
+
+  @Test
   void aCallWithNoLoopStopsAtItsNextAllocation() {
     // Many minutes of work.
     TorchModel model =

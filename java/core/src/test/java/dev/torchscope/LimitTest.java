@@ -39,6 +39,18 @@ class LimitTest extends Balanced {
   }
 
   @Test
+  void anObjectIsChargedAsItGrows() {
+    TorchModel model = load("values.pt");
+    TensorScope limited = limited(1500);
+    TorchValue state = model.call(limited, "start", scope.scalar(0f));
+    model.call(limited, "add", state, scope.tensor(new float[250]));
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> limited.tensor(new float[250]));
+    state.close();
+    assertThat(limited.tensor(new float[375]).elementCount()).isEqualTo(375);
+  }
+
+  @Test
   void packedWeightsAreTheModels() {
     // The layer's weights take 2 MiB, and packing them happens in this call.
     TensorScope limited = limited(200_000);

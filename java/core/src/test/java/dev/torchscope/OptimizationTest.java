@@ -12,9 +12,11 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Random;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -56,14 +58,19 @@ class OptimizationTest extends Balanced {
     compare(PITFALLS, method, image(1, 16, 32), image(3, 32, 8), image(1, 16, 8));
   }
 
-  @Test
-  void weightsThatTheModelChangesAreNotPacked() {
-    compare(
-        Fixtures.path("drifting.pt"),
-        "forward",
-        image(1, 16, 32),
-        image(1, 16, 32),
-        image(2, 16, 32));
+  @ParameterizedTest
+  @ValueSource(strings = {"fork", "alias"})
+  void aWriteToTheModelsOwnTensorIsNeverMissed(String way) {
+    TorchModel model = load("write_by_" + way + ".pt");
+    Tensor first = model.forward(scope, scope.scalar(0f)).asTensor();
+    assertThat(model.forward(scope, scope.scalar(0f)).asTensor().toFloatArray()).containsExactly(2);
+    assertThat(first.toFloatArray()).containsExactly(1);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"drifting.pt", "adapting.pt", "training.pt"})
+  void whatTheModelChangesIsNotFrozen(String name) {
+    compare(Fixtures.path(name), "forward", image(1, 16, 32), image(1, 16, 32), image(2, 16, 32));
   }
 
   @ParameterizedTest
@@ -72,6 +79,22 @@ class OptimizationTest extends Balanced {
     Tensor image = image(1, 32, 32);
     image.copyFrom(100, FloatBuffer.wrap(new float[] {Float.NaN}));
     compare(PITFALLS, method, image);
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"FLOAT32", "FLOAT64", "FLOAT16", "INT32"})
+  void arithmeticWithANumberKeepsItsBitsAndDtype(DType dtype) {
+    String source =
+        "def forward(self, x): return x + 3, x - 0.1, x * 16777217, x / 0.7, x / 3, x[0] * 0.3";
+    Tensor input = scope.tensor(new float[] {1.1f, -7, 1000}, dtype);
+    TorchModel none =
+        own(
+            TorchModel.compile(
+                source, ModelOptions.defaults().withOptimization(Optimization.NONE)));
+    List<Tensor> expected = Case.tensorsIn(none.forward(scope, input));
+    List<Tensor> actual = Case.tensorsIn(compile(source).forward(scope, input));
+    IntStream.range(0, expected.size())
+        .forEach(i -> Case.assertClose(actual.get(i), expected.get(i), 0));
   }
 
   @Test

@@ -98,6 +98,15 @@ class ScopeTest extends Balanced {
   }
 
   @Test
+  void whatAnOpenScopeOwnsIsNeverReclaimed() throws InterruptedException {
+    load("values.pt");
+    scope.child().scalar(1L);
+    TensorScope.open().scalar(1f);
+    collectUntil(() -> NativeMemory.scopedBytes() <= 8);
+    assertThat(NativeMemory.outstandingBytes()).isEqualTo(16 + 8);
+  }
+
+  @Test
   void aScopeIsNotReclaimedWhileItsTensorIsInUse() throws InterruptedException {
     Tensor survivor = TensorScope.open().child().scalar(7L);
     TensorScope.open().scalar(1f);

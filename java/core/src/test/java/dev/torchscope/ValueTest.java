@@ -138,6 +138,27 @@ class ValueTest extends Balanced {
   }
 
   @Test
+  void readingAnObjectThatKeepsChangingHoldsOneCopy() {
+    TorchModel model = load("values.pt");
+    TorchValue state = model.call(scope, "start", scope.tensor(new float[100]));
+    Tensor one = scope.scalar(1f);
+    for (int step = 1; step <= 50; step++) {
+      model.call(scope, "add", state, one);
+      assertThat(state.get("total").asTensor().toFloatArray()).containsOnly(step);
+      assertThat(NativeMemory.scopedBytes()).isEqualTo(400 + 4 + 400);
+    }
+  }
+
+  @Test
+  void aDtypeWithoutANameCanBePassedOn() {
+    Tensor bits =
+        compile("def forward(self, x): return torch.empty([2], dtype=22)")
+            .forward(scope, scope.tensor(new short[2]))
+            .asTensor();
+    assertThat(bits.to(scope, Device.cpu()).dtype()).isEqualTo(DType.OTHER);
+  }
+
+  @Test
   void aResultFeedsAnotherModelWithoutACopy() {
     TorchValue cache =
         compile("def forward(self): return {'k': [torch.ones(1000)]}, 5").forward(scope);

@@ -1,0 +1,41 @@
+//! Lets a deadline or a closed scope stop code that does not come through our allocator.
+
+use torchscope_memory::Operation;
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{Device, Node, Primitive, TypeKind};
+
+/// Also enforces a GPU's limit, when its argument names one.
+pub(super) static CHECKPOINT: Primitive = Primitive {
+    schema: "torchscope::checkpoint(Device device) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        if Operation::must_stop() {
+            bail!(Cancelled, "the call was stopped");
+        }
+        crate::cuda::check_limit(arguments[0].as_device().unwrap_or(Device::CPU), 0)?;
+        Ok(true.into())
+    },
+};
+
+/// Ends each turn of a loop with a checkpoint. On a GPU, each operator that makes a tensor gets one.
+pub(super) fn insert(nodes: &[&Node], device: Device) -> Result<()> {
+    for &node in nodes {
+        let makes_tensor = || {
+            node.schema().is_some_and(|schema| {
+                schema.returns().any(|result| {
+                    !result.is_aliased() && result.type_of().kind() == TypeKind::Tensor
+                })
+            })
+        };
+        let place = match node.blocks().next() {
+            Some(body) if node.kind() == "prim::Loop" => body.exit(),
+            None if device.is_cuda() && makes_tensor() => node.next(),
+            _ => continue,
+        };
+        let boolean = place.insert_constant(true)?.type_of();
+        place.insert(CHECKPOINT.kind(), &[place.insert_constant(device)?], boolean, node)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Follows a model's lasting state through a graph, to find every value that may be part of it.
+
+use std::collections::HashMap;
+
+use super::patterns::is_none;
+use crate::torch::{Block, Node, Parameter, Type, TypeKind, Wire};
+
+/// Operators that may return an input, or a view of one, although their schemas do not say so.
+const SILENT_ALIASES: [&str; 9] = [
+    "dropout",
+    "type_as",
+    "atleast_",
+    "broadcast_tensors",
+    "meshgrid",
+    "einsum",
+    "unsafe_",
+    "wait",
+    "sum_to_size",
+];
+
+/// How a value relates to lasting state.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Tie {
+    /// A container of the call's own, with state in it.
+    Holds,
+    Is,
+}
+
+pub(super) fn ties_to_state<'g>(
+    body: &'g Block,
+    nodes: &[&'g Node],
+    is_given_state: bool,
+) -> HashMap<&'g Wire, Tie> {
+    let mut ties = Ties::default();
+    for input in body.inputs() {
+        ties.raise(
+            input,
+            is_given_state.then_some(Tie::Is).or_else(|| tie_of_input(input.type_of())),
+        );
+    }
+    loop {
+        ties.changed = false;
+        let mut state_was_stored = false;
+        for node in nodes {
+            ties.follow(node);
+            let stores = node.kind() == "prim::SetAttr" || node.written_inputs().any(is_container);
+            state_was_stored |=
+                stores && node.inputs().skip(1).any(|input| ties.of(input).is_some());
+        }
+        // The container may have other names, so any of them may hold state now.
+        if state_was_stored {
+            let outputs = nodes.iter().flat_map(|node| node.outputs()).chain(body.inputs());
+            outputs
+                .filter(|wire| can_hold_state(wire))
+                .for_each(|wire| ties.raise(wire, Some(Tie::Holds)));
+        }
+        if !ties.changed {
+            return ties.found;
+        }
+    }
+}
+
+fn is_container(wire: &Wire) -> bool {
+    wire.type_of().kind() != TypeKind::Tensor
+}
+
+/// A list of sizes cannot.
+fn can_hold_state(wire: &Wire) -> bool {
+    let of = wire.type_of();
+    of.kind() == TypeKind::Any || of.contained().into_iter().any(Type::is_mutable)
+}
+
+/// Objects keep their identity between calls. Containers are copied on the way in.
+fn tie_of_input(of: &Type) -> Option<Tie> {
+    match of.kind() {
+        TypeKind::Other | TypeKind::Any => Some(Tie::Is),
+        _ => of.contained().into_iter().find_map(tie_of_input).map(|_| Tie::Holds),
+    }
+}
+
+#[derive(Default)]
+struct Ties<'g> {
+    found: HashMap<&'g Wire, Tie>,
+    changed: bool,
+}
+
+impl<'g> Ties<'g> {
+    fn of(&self, wire: &Wire) -> Option<Tie> {
+        self.found.get(wire).copied()
+    }
+
+    fn raise(&mut self, wire: &'g Wire, tie: Option<Tie>) {
+        if let Some(tie) =
+            tie.filter(|&tie| self.of(wire) < Some(tie) && wire.type_of().is_mutable())
+        {
+            self.found.insert(wire, if is_container(wire) { tie } else { Tie::Is });
+            self.changed = true;
+        }
+    }
+
+    fn pass(&mut self, from: impl Iterator<Item = &'g Wire>, to: impl Iterator<Item = &'g Wire>) {
+        from.zip(to).for_each(|(from, to)| self.raise(to, self.of(from)));
+    }
+
+    fn follow(&mut self, node: &'g Node) {
+        match node.kind() {
+            "prim::If" => {
+                node.blocks().for_each(|block| self.pass(block.exit().inputs(), node.outputs()))
+            }
+            "prim::Loop" => {
+                for body in node.blocks() {
+                    self.pass(node.inputs().skip(2), body.inputs().skip(1));
+                    self.pass(body.exit().inputs().skip(1), body.inputs().skip(1));
+                    self.pass(body.inputs().skip(1), node.outputs());
+                }
+            }
+            "prim::Constant" => node
+                .outputs()
+                .filter(|output| !is_none(output))
+                .for_each(|output| self.raise(output, Some(Tie::Is))),
+            kind => {
+                if let Some(subgraph) = node.subgraph() {
+                    self.pass(node.inputs(), subgraph.inputs());
+                }
+                if node.inputs().any(|input| self.of(input).is_some()) {
+                    self.follow_operator(node, kind);
+                }
+            }
+        }
+    }
+
+    fn follow_operator(&mut self, node: &'g Node, kind: &str) {
+        // `x.add_(weight)` returns `x`, whatever else it read.
+        if let Some(written) = node.written_inputs().next().filter(|wire| !is_container(wire)) {
+            return node.outputs().for_each(|output| self.raise(output, self.of(written)));
+        }
+        let is_silent =
+            kind.starts_with("prim::") || SILENT_ALIASES.iter().any(|part| kind.contains(part));
+        let may_alias = match node.schema().filter(|_| !is_silent) {
+            Some(schema) => {
+                let from_state = |(parameter, input): (&Parameter, _)| {
+                    (parameter.is_aliased() || can_hold_state(input)) && self.of(input).is_some()
+                };
+                schema.returns().any(|result| result.is_aliased())
+                    && schema.parameters().zip(node.inputs()).any(from_state)
+            }
+            None => !kind.ends_with("Construct"),
+        };
+        for output in node.outputs() {
+            let tie = if may_alias {
+                Some(Tie::Is)
+            } else {
+                can_hold_state(output).then_some(Tie::Holds)
+            };
+            self.raise(output, tie);
+        }
+    }
+}

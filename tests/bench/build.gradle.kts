@@ -1,0 +1,82 @@
+description = "Benchmarks against JavaCPP, DJL and stock libtorch"
+
+dependencies {
+    implementation(project(":support"))
+    implementation(libs.jmh.core)
+    annotationProcessor(libs.jmh.processor)
+    implementation(libs.javacpp.pytorch) { isTransitive = false }
+    implementation(libs.javacpp)
+    implementation(libs.javacpp.openblas)
+    listOf(libs.javacpp.pytorch, libs.javacpp.asProvider(), libs.javacpp.openblas).forEach {
+        runtimeOnly(variantOf(it) { classifier("linux-x86_64") }) { isTransitive = false }
+    }
+    implementation(libs.djl.engine)
+    runtimeOnly(libs.djl.jni)
+    runtimeOnly(libs.slf4j.nop)
+}
+
+// JMH's processor leaves other annotations unclaimed, and JavaCPP's manifests name jars that it does not ship.
+tasks.compileJava { options.compilerArgs.add("-Xlint:-processing,-path") }
+
+val cache: File by rootProject.extra
+val libtorchHome: File by rootProject.extra
+val stock = layout.buildDirectory.file("stock").get().asFile
+val djlHome = cache.resolve("djl-libtorch-2.7.1")
+
+val compileStock = tasks.register<Exec>("compileStock") {
+    dependsOn(":fetchLibtorch")
+    val source = file("src/main/cpp/stock.cpp")
+    inputs.file(source)
+    outputs.file(stock)
+    commandLine(
+        "g++", "-std=c++20", "-O2", "-Wall", "-Werror", "-isystem", "$libtorchHome/include", source, "-o", stock,
+        "-L$libtorchHome/lib", "-Wl,-rpath,$libtorchHome/lib,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10",
+    )
+}
+
+val fetchDjlLibtorch = tasks.register<Exec>("fetchDjlLibtorch") {
+    onlyIf { !djlHome.resolve("lib/libtorch.so").exists() }
+    commandLine("bash", file("fetch-djl-libtorch.sh"), djlHome)
+    // The table says so if a peer cannot be had.
+    isIgnoreExitValue = true
+}
+
+tasks.withType<JavaExec>().configureEach {
+    classpath = sourceSets.main.get().runtimeClasspath
+    systemProperty("project.root", rootDir)
+    systemProperty("project.models", cache.resolve("models"))
+    systemProperty("project.stock", stock)
+    args(listOfNotNull(findProperty("only")))
+    setEnvironment(environment - setOf("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"))
+    // Without the first two, DJL contacts a cloud metadata address.
+    environment("OPT_OUT_TRACKING" to true, "DJL_OFFLINE" to true, "DJL_CACHE_DIR" to djlHome.resolve("cache"))
+    environment("PYTORCH_LIBRARY_PATH" to djlHome.resolve("lib"), "PYTORCH_VERSION" to "2.7.1", "PYTORCH_FLAVOR" to "cpu")
+}
+
+tasks.register<JavaExec>("bench") {
+    description = "Times whole requests against the peers. -Ponly=REGEX picks workloads."
+    dependsOn(":exportRealModels", compileStock, fetchDjlLibtorch)
+    mainClass = "dev.torchscope.bench.PeerTable"
+}
+
+tasks.register<JavaExec>("benchWide") {
+    description = "Compares Optimization.AUTO with NONE on many architectures. -Ponly=REGEX picks models."
+    dependsOn(":exportArchitectures")
+    mainClass = "dev.torchscope.bench.WideTable"
+}
+
+tasks.register<JavaExec>("benchApi") {
+    description = "Times transfers, containers, strings and the report."
+    mainClass = "org.openjdk.jmh.Main"
+    args("ApiBenchmark")
+}
+
+val soakChart = tasks.register<JavaExec>("soakChart") {
+    description = "Runs the changing-shapes soak on JavaCPP, and draws it beside ours in docs/soak.svg."
+    mainClass = "dev.torchscope.bench.SoakChart"
+    jvmArgs("-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch", "-Dorg.bytedeco.javacpp.maxPhysicalBytes=0")
+    args(rootDir.resolve("tests/stress/build/torchscope.csv"), rootDir.resolve("docs/soak.svg"))
+}
+
+evaluationDependsOn(":stress")
+project(":stress").tasks.named("soak") { finalizedBy(soakChart) }

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Lays out libtorch 2.7.1 for DJL in the folder given. DJL loads every file in lib/, so that holds
+# the CPU libraries alone; they find the CUDA libraries that they link against through their rpath.
+set -euo pipefail
+home=$1
+python3 -m pip install --quiet --no-compile --upgrade --target "$home/site" torch==2.7.1
+mkdir -p "$home/lib"
+ln -sf "$home/site/torch/lib/"{libc10.so,libtorch_cpu.so} "$home/lib/"
+g++ -shared -x c++ /dev/null -Wl,-soname,libtorch.so -o "$home/lib/libtorch.so"

@@ -1,0 +1,76 @@
+// The baseline: whole requests in bare C++ on stock libtorch, with its own allocator and settings.
+// Usage: stock MODEL THREADS ROUND SECONDS < requests, with one request a line: "float|tokens SIZE...".
+// Each thread works through the requests in turn, ROUND at a time. It prints the mean nanoseconds for one.
+
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <chrono>
+#include <cstring>
+#include <iostream>
+#include <iterator>
+#include <numeric>
+#include <sstream>
+#include <thread>
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Request {
+  bool is_tokens;
+  std::vector<int64_t> shape;
+};
+
+const std::vector<float> floats(1 << 23, 0.5F);
+const std::vector<int64_t> ones(1 << 16, 1);
+
+at::Tensor input(const Request& request) {
+  auto tensor = at::empty(request.shape, request.is_tokens ? at::kLong : at::kFloat);
+  const void* data = request.is_tokens ? static_cast<const void*>(ones.data()) : floats.data();
+  std::memcpy(tensor.data_ptr(), data, tensor.nbytes());
+  return tensor;
+}
+
+std::vector<float> serve(torch::jit::Module& module, const Request& request) {
+  c10::InferenceMode inference;
+  std::vector<c10::IValue> inputs{input(request)};
+  if (request.is_tokens) inputs.emplace_back(input(request));
+  auto result = module.forward(std::move(inputs));
+  auto output = (result.isTuple() ? result.toTupleRef().elements()[0] : result).toTensor().contiguous();
+  return {output.data_ptr<float>(), output.data_ptr<float>() + output.numel()};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 5) return 2;
+  auto module = torch::jit::load(argv[1]);
+  const int threads = std::stoi(argv[2]), round = std::stoi(argv[3]);
+  const std::chrono::duration<double> phase(std::stod(argv[4]));
+  std::vector<Request> requests;
+  for (std::string line, kind; std::getline(std::cin, line);) {
+    std::istringstream words(line);
+    words >> kind;
+    requests.push_back({kind == "tokens", {std::istream_iterator<int64_t>(words), {}}});
+  }
+
+  std::vector<double> nanos(threads);
+  auto work = [&](int thread) {
+    size_t next = 0;
+    for (int least : {4, 3}) {  // A phase to warm up, then the one that counts.
+      const auto start = Clock::now();
+      const size_t first = next;
+      while (Clock::now() - start < phase || next - first < size_t(least)) {
+        for (int i = 0; i < round; i++) serve(module, requests[next++ % requests.size()]);
+      }
+      nanos[thread] = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / (next - first);
+    }
+  };
+  {
+    std::vector<std::jthread> callers;
+    for (int thread = 0; thread < threads; thread++) callers.emplace_back(work, thread);
+  }
+  std::cout << std::accumulate(nanos.begin(), nanos.end(), 0.0) / threads << "\n";
+}
