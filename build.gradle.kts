@@ -23,3 +23,16 @@ tasks.register<Exec>("consumers") {
     commandLine("tests/consumers/run", layout.buildDirectory.dir("repository").get(), gradle.gradleHomeDir!!)
     argumentProviders.add(CommandLineArgumentProvider { listOfNotNull(sbtLauncher.singleFile.path, findProperty("only") as String?) })
 }
+
+// The kit is for another libtorch, so it is a build of its own, after which the jars are of that version.
+val gpuKit = tasks.register<Exec>("gpuKit") {
+    description = "Builds build/gpu-kit/, for a host that has PyTorch 2.11.0 and nothing else."
+    commandLine("./dev", "--project-cache-dir=build/gpu-kit-cache", "-Plibtorch=2.11.0", ":gpu:assembleKit")
+}
+
+tasks.register<Exec>("gpuKitOnCpu") {
+    description = "Builds the GPU kit, and runs it on the CPU."
+    dependsOn(gpuKit)
+    commandLine("build/gpu-kit/run", "--device", "cpu")
+    environment("TORCHSCOPE_LIBTORCH", (project.extra["cache"] as File).resolve("libtorch-2.11.0"))
+}

@@ -10,6 +10,8 @@ mapOf(
     "demo" to "java/demo",
     "support" to "tests/support",
     "bench" to "tests/bench",
+    "docs" to "tests/docs",
+    "gpu" to "tests/gpu",
     "stress" to "tests/stress",
 ).forEach { (name, folder) ->
     include(name)

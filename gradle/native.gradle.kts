@@ -57,15 +57,29 @@ val fetchLibtorch = tasks.register("fetchLibtorch") {
     }
 }
 
+// Cargo.toml names the default tch. Another is built from a copy of the sources that names that one.
+val tch = pins.readLines().first().removePrefix("# tch ")
+val isDefault = "tch = \"$tch\"" in file("Cargo.toml").readText()
+val workspace = if (isDefault) rootDir else file("build/rust-$libtorchVersion")
+val copyWorkspace = tasks.register<Sync>("copyWorkspace") {
+    onlyIf { !isDefault }
+    inputs.property("tch", tch)
+    from(rootDir) { include("rust/**", "Cargo.*") }
+    filesMatching("Cargo.toml") { filter { it.replace(Regex("^(tch|torch-sys) = .*"), "$1 = \"$tch\"") } }
+    into(file("build/rust-$libtorchVersion"))
+    preserve { include("target/**") }
+}
+
 // Everything uses the release profile, so that tch's C++ is compiled once.
 fun cargo(name: String, vararg arguments: String) = tasks.register<Exec>(name) {
-    dependsOn(fetchLibtorch)
-    commandLine("cargo", *arguments)
+    dependsOn(fetchLibtorch, copyWorkspace)
+    workingDir = workspace
+    commandLine(listOf("cargo", *arguments).filter { isDefault || it != "--locked" })
     environment("LIBTORCH", libtorch)
     environment("LD_LIBRARY_PATH", libtorch.resolve("lib"))
 }
 
-val bridge = file("target/release/libtorchscope.so")
+val bridge = workspace.resolve("target/release/libtorchscope.so")
 val cargoBuild = cargo("cargoBuild", "build", "--release", "--locked")
 val cargoTest = cargo("cargoTest", "test", "--release", "--locked", "--lib")
 val clippy = cargo("clippy", "clippy", "--release", "--locked", "--all-targets", "--", "--deny", "warnings")
@@ -83,6 +97,7 @@ fun bundle(name: String, producer: Any, libraries: FileCollection, facts: () -> 
     tasks.register<Sync>("${name}Bundle") {
         dependsOn(producer)
         val folder = "META-INF/torchscope/linux-x86_64/$name"
+        inputs.property("libtorch", libtorchVersion)
         from(libraries) { into(folder) }
         into(layout.buildDirectory.dir("bundles/$name"))
         doLast {

@@ -37,7 +37,12 @@ python("fixtures", generator.resolve("fixtures.py"), file("tests/fixtures/models
 }
 
 // Each of these exports into the cache, once for each version of the generator.
-mapOf("RealModels" to "real_models", "Architectures" to "architectures").forEach { (name, script) ->
+mapOf(
+    "RealModels" to "real_models",
+    "Architectures" to "architectures",
+    "Packages" to "packages",
+    "RealPackages" to "real_packages",
+).forEach { (name, script) ->
     val sources = listOf("$script.py", "networks.py", "reference.py", "requirements.txt")
     val version = sources.map { generator.resolve(it).readText() }.hashCode().toString()
     val folder = cache.resolve("models/$script")

@@ -55,7 +55,7 @@ tasks.withType<JavaExec>().configureEach {
 
 tasks.register<JavaExec>("bench") {
     description = "Times whole requests against the peers. -Ponly=REGEX picks workloads."
-    dependsOn(":exportRealModels", compileStock, fetchDjlLibtorch)
+    dependsOn(":exportRealModels", ":exportRealPackages", compileStock, fetchDjlLibtorch)
     mainClass = "dev.torchscope.bench.PeerTable"
 }
 

@@ -26,13 +26,19 @@ tasks.withType<Test>().configureEach {
 
 tasks.test {
     dependsOn(compileOperators)
-    useJUnitPlatform { excludeTags("real") }
+    useJUnitPlatform { excludeTags("real", "realPackages") }
 }
 
 tasks.register<Test>("realModels") {
-    description = "Tests against ResNet-50 and MiniLM, as PyTorch exports them."
-    dependsOn(":exportRealModels")
+    description = "Tests against ResNet-50 and MiniLM, as PyTorch exports them, and a small AOTInductor package."
+    dependsOn(":exportRealModels", ":exportPackages")
     useJUnitPlatform { includeTags("real") }
+}
+
+tasks.register<Test>("realPackages") {
+    description = "Tests against ResNet-50 and MiniLM as AOTInductor packages, which take minutes to compile."
+    dependsOn(":exportRealPackages")
+    useJUnitPlatform { includeTags("realPackages") }
 }
 
 tasks.register<Test>("soak") {

@@ -25,12 +25,6 @@ inline rust::Vec<rust::String> call_spec(const Package& package) {
   return specs;
 }
 
-inline std::unique_ptr<Values> package_constants(const Package& package) {
-  Values constants;
-  for (const auto& entry : package.loader.get_runner()->extract_constants_map(false)) constants.emplace_back(entry.second);
-  return own(std::move(constants));
-}
-
 inline void run_package(const Package& package, Values& stack) {
   std::vector<at::Tensor> inputs;
   for (const auto& value : stack) inputs.push_back(value.toTensor());

@@ -8,6 +8,7 @@ mod handles;
 pub mod holding;
 mod kernels;
 pub mod model;
+mod package;
 mod passes;
 mod refusal;
 pub mod report;

@@ -45,6 +45,23 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    fn new(name: String, device: Device, object: Value, methods: Vec<Method>) -> Self {
+        let lock = StateLock::new(methods.iter().any(|method| method.writes_state));
+        Self {
+            name,
+            device,
+            methods,
+            writes_tensors: false,
+            largest_weights: Largest::new(),
+            root: Guarded::new(object, Arc::new(lock)),
+            constants: Footprint::default(),
+            layers: HashMap::new(),
+            extra_files: BTreeMap::new(),
+            hidden_bytes: 0,
+            booked: None,
+        }
+    }
+
     pub fn of(handle: Handle) -> Result<Arc<Self>> {
         let model = handle.with(|entry| match &entry.resource {
             Resource::Model { model, .. } => Some(model.clone()),

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use torchscope_memory::{Operation, os};
 
-pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
+pub(crate) use gate::{configure, most_concurrent_calls, retire_idle_workers, wake_cancelled};
 pub use gate::{set_threads_per_call, threads_per_call};
 pub(crate) use history::{History, InputSize};
 pub(crate) use worker::on_large_stack;

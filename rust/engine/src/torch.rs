@@ -6,6 +6,7 @@ pub(crate) mod gpu;
 mod graph;
 mod module;
 mod operator;
+mod package;
 pub mod runtime;
 mod tensor;
 mod types;
@@ -15,6 +16,7 @@ pub(crate) use bridge::{Block, Function, IValue, Node, Parameter, Tag, Type, Wir
 pub(crate) use graph::{Executable, Graph};
 pub(crate) use module::{Archive, Globals, Module};
 pub(crate) use operator::{Operator, Primitive, guard_operator, register_primitives};
+pub(crate) use package::Runner;
 pub use tensor::{DType, Device, Lender, Tensor};
 pub(crate) use types::TypeKind;
 pub(crate) use value::{Stack, Value};

@@ -16,13 +16,8 @@ pub(super) fn bind(
 ) -> Result<Stack> {
     let mut stack = Stack::new();
     stack.push(model.object());
-    push_arguments(&mut stack, method, arguments, &Converter { model, scope }).map_err(
-        |error| {
-            error.reword(Kind::Argument, |problem| {
-                format!("{}(): {problem}. Signature: {method}", method.name)
-            })
-        },
-    )?;
+    push_arguments(&mut stack, method, arguments, &Converter { model, scope })
+        .map_err(|error| method.explain(error))?;
     Ok(stack)
 }
 

@@ -1,20 +1,25 @@
-//! Tells a TorchScript archive from the other files that people try to load.
+//! Tells the files that we run from the other files that people try to load.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::Result;
 use crate::error::bail;
 use crate::torch::Archive;
+use crate::{Result, package};
 
 const EXPORT: &str = "Build the model in Python, load the weights into it, and save it with \
                       torch.jit.script(model).save(...) or torch.jit.trace (PyTorch 2.15 or older).";
 
 pub(super) struct Contents {
     pub extra_files: BTreeMap<String, Vec<u8>>,
-    pub was_saved_on_gpu: bool,
+    pub format: Format,
+}
+
+pub(super) enum Format {
+    Script { was_saved_on_gpu: bool },
+    Package(Archive),
 }
 
 pub(super) fn inspect(path: &Path) -> Result<Contents> {
@@ -37,26 +42,38 @@ pub(super) fn inspect(path: &Path) -> Result<Contents> {
         }
         bail!(Load, "it is a zip file that PyTorch cannot read: {error}")
     })?;
-    if !archive.has("constants.pkl") {
-        if archive.has("data.pkl") {
-            bail!(
-                Load,
-                "it is a state_dict or checkpoint from torch.save, which holds no code. {EXPORT}"
-            );
-        }
-        bail!(Load, "it is a PyTorch archive that holds no TorchScript. {EXPORT}");
-    }
-
     let mut extra_files = BTreeMap::new();
     for record in archive.names.clone() {
         if let Some(name) = record.strip_prefix("extra/") {
             extra_files.insert(name.into(), archive.read(&record)?);
         }
     }
-    let names_gpu = |pickle: Vec<u8>| pickle.windows(5).any(|text| text == b"cuda:");
-    let was_saved_on_gpu =
-        names_gpu(archive.read("data.pkl")?) || names_gpu(archive.read("constants.pkl")?);
-    Ok(Contents { extra_files, was_saved_on_gpu })
+    let format = if archive.has("constants.pkl") {
+        let names_gpu = |pickle: Vec<u8>| pickle.windows(5).any(|text| text == b"cuda:");
+        Format::Script {
+            was_saved_on_gpu: names_gpu(archive.read("data.pkl")?)
+                || names_gpu(archive.read("constants.pkl")?),
+        }
+    } else if !package::models_in(&archive).is_empty() {
+        Format::Package(archive)
+    } else if archive.has("data.pkl") {
+        bail!(
+            Load,
+            "it is a state_dict or checkpoint from torch.save, which holds no code. {EXPORT}"
+        );
+    } else if archive
+        .names
+        .iter()
+        .any(|name| name.starts_with("models/") || name == "serialized_exported_program.json")
+    {
+        bail!(
+            Load,
+            "it is a torch.export program that was never compiled. Pass it to torch._inductor.aoti_compile_and_package."
+        );
+    } else {
+        bail!(Load, "it is a PyTorch archive that holds no model. {EXPORT}");
+    };
+    Ok(Contents { extra_files, format })
 }
 
 fn other_format(head: &[u8]) -> String {
@@ -78,6 +95,9 @@ fn other_format(head: &[u8]) -> String {
         }
         [0x1f, 0x8b, ..] => "it is compressed with gzip. Unpack it first.".into(),
         _ if b"PK\x03\x04".starts_with(head) => "the file is truncated. Copy it again.".into(),
-        _ => "it is not a TorchScript file, which would be a zip archive.".into(),
+        _ => {
+            "it is not a TorchScript file or an AOTInductor package, which would be a zip archive."
+                .into()
+        }
     }
 }

@@ -1,17 +1,18 @@
 //! Turns a file or source text into a [`Model`].
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use torchscope_memory::{HEAP, Operation};
 
-use super::{Guarded, Method, Model, StateLock, file, source};
+use super::file::{self, Contents, Format};
+use super::{Method, Model, source};
 use crate::footprint::{Footprint, all_parts};
 use crate::handles::{Handle, Resource};
+use crate::package::{self, Package};
 use crate::report::{Largest, note_tensor};
-use crate::torch::{Device, IValue, Module, Tag, Value, runtime};
+use crate::torch::{Archive, Device, IValue, Module, Tag, Value, runtime};
 use crate::{Error, Kind, Result, cuda, passes, refusal, schedule};
 
 const STACK_SIZE: usize = 256 << 20;
@@ -57,44 +58,65 @@ pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle>
     Handle::insert(Resource::Model { model: Arc::new(model), since: Instant::now() }, None)
 }
 
-/// Also returns the stored size of the weights inside libtorch's own classes.
+/// Also returns the stored size of the weights that libtorch keeps to itself.
 fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model, usize)> {
-    let (module, extra_files, was_saved_on_gpu) = match origin {
-        Origin::Source(text) => (source::compile(text)?, BTreeMap::new(), false),
+    let device = options.device;
+    let built = match origin {
+        Origin::Source(text) => from_module(name, &source::compile(text)?, options, false)?,
         Origin::File(path) => {
-            let contents = file::inspect(path)?;
-            (Module::load(path, options.device)?, contents.extra_files, contents.was_saved_on_gpu)
+            let Contents { extra_files, format } = file::inspect(path)?;
+            let (model, native_bytes) = match format {
+                Format::Script { was_saved_on_gpu } => {
+                    from_module(name, &Module::load(path, device)?, options, was_saved_on_gpu)?
+                }
+                Format::Package(mut archive) => from_package(name, path, &mut archive, device)?,
+            };
+            (Model { extra_files, ..model }, native_bytes)
         }
     };
-    let object = module.object();
-    let weights = ready_for_inference(&object)?;
-    let settings =
-        passes::Settings { optimize: options.optimize, device: options.device, was_saved_on_gpu };
-    let program = passes::prepare(&module, settings)?;
+    cuda::check_limit(device, 0)?;
+    cuda::finish_computing(device)?;
+    Ok(built)
+}
+
+fn from_module(
+    name: String,
+    module: &Module,
+    options: ModelOptions,
+    was_saved_on_gpu: bool,
+) -> Result<(Model, usize)> {
+    let ModelOptions { device, optimize } = options;
+    let weights = ready_for_inference(&module.object())?;
+    let program = passes::prepare(module, passes::Settings { optimize, device, was_saved_on_gpu })?;
     let writes_tensors =
         program.methods.iter().any(|(_, prepared)| prepared.effects.writes_tensors);
     let methods = program
         .methods
         .into_iter()
-        .map(|(function, prepared)| Method::new(function, prepared, options.device));
-    let methods = methods.collect::<Result<Vec<_>>>()?;
-    cuda::check_limit(options.device, 0)?;
-    cuda::finish_computing(options.device)?;
-    let lock = StateLock::new(methods.iter().any(|method| method.writes_state));
+        .map(|(function, prepared)| Method::new(function, prepared, device));
     let model = Model {
-        name,
-        device: options.device,
-        methods,
         writes_tensors,
         largest_weights: weights.largest,
-        root: Guarded::new(object, Arc::new(lock)),
         constants: program.constants,
         layers: program.layers,
-        extra_files,
-        hidden_bytes: 0,
-        booked: None,
+        ..Model::new(name, device, module.object(), methods.collect::<Result<_>>()?)
     };
     Ok((model, weights.native_bytes))
+}
+
+fn from_package(
+    name: String,
+    path: &Path,
+    archive: &mut Archive,
+    device: Device,
+) -> Result<(Model, usize)> {
+    let (mut methods, mut weight_bytes) = (Vec::new(), 0);
+    for model in package::models_in(archive) {
+        let package = Package::load(path, archive, &model, device)?;
+        weight_bytes += if device.is_cuda() { 0 } else { package.contract.weight_bytes };
+        methods.push(Method::of_package(&model, package, device));
+    }
+    Ok((Model::new(name, device, Value::none(), methods), weight_bytes))
 }
 
 /// What a walk over a module's attributes finds.

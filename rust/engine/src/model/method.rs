@@ -4,11 +4,12 @@ use std::fmt;
 
 use cxx::UniquePtr;
 
+use crate::package::Package;
 use crate::passes::Prepared;
 use crate::schedule::History;
 use crate::torch::{self, Device, Executable, Function, Stack, Type, Value};
 use crate::wire::Writer;
-use crate::{Result, cuda, kernels};
+use crate::{Error, Kind, Result, cuda, kernels};
 
 pub(crate) struct Method {
     pub name: String,
@@ -18,14 +19,19 @@ pub(crate) struct Method {
     pub history: History,
     device: Device,
     return_type: String,
-    executable: Executable,
-    _kernels: Vec<kernels::Registration>,
+    body: Body,
+}
+
+enum Body {
+    Script { executable: Executable, _kernels: Vec<kernels::Registration> },
+    Package(Package),
 }
 
 pub(crate) struct Parameter {
     pub name: String,
     pub type_of: UniquePtr<Type>,
     pub default: Option<Value>,
+    annotation: String,
 }
 
 impl Method {
@@ -40,14 +46,46 @@ impl Method {
             history: History::new(!prepared.effects.fills_thread_caches && !device.is_cuda()),
             device,
             return_type: return_types.join(", "),
-            executable: prepared.graph.emit(function.name())?,
-            _kernels: prepared.kernels,
+            body: Body::Script {
+                executable: prepared.graph.emit(function.name())?,
+                _kernels: prepared.kernels,
+            },
+        })
+    }
+
+    pub fn of_package(model: &str, package: Package, device: Device) -> Self {
+        // The package checks the arguments itself.
+        let parameter = |(name, structure): &(String, _)| Parameter {
+            name: name.clone(),
+            type_of: Type::any(),
+            annotation: ToString::to_string(structure),
+            default: None,
+        };
+        Self {
+            name: if model == "model" { "forward" } else { model }.into(),
+            parameters: package.parameters.iter().map(parameter).collect(),
+            writes_state: package.contract.writes_state,
+            // Compiled loops may ask for threads, whatever the calling thread's team is.
+            history: History::new(false),
+            device,
+            return_type: package.result.to_string(),
+            body: Body::Package(package),
+        }
+    }
+
+    /// Adds the method's name and signature to the message of a wrong argument.
+    pub fn explain(&self, error: Error) -> Error {
+        error.reword(Kind::Argument, |problem| {
+            format!("{}(): {problem}. Signature: {self}", self.name)
         })
     }
 
     pub fn run(&self, mut stack: Stack) -> Result<Stack> {
         kernels::begin_call();
-        let outcome = self.executable.run(&mut stack);
+        let outcome = match &self.body {
+            Body::Script { executable, .. } => executable.run(&mut stack),
+            Body::Package(package) => package.run(&mut stack).map_err(|error| self.explain(error)),
+        };
         // Also after a failure, since queued work may still be reading the inputs.
         outcome.and(cuda::finish_computing(self.device))?;
         Ok(stack)
@@ -55,7 +93,7 @@ impl Method {
 
     pub fn describe(out: &mut Writer, method: &Self) {
         out.text(&method.name).each(&method.parameters, |out, parameter| {
-            out.text(&parameter.name).text(parameter.type_of.to_string());
+            out.text(&parameter.name).text(&parameter.annotation);
             out.each(parameter.default_text().as_slice(), |out, text| _ = out.text(text));
         });
         out.text(&method.return_type);
@@ -68,6 +106,7 @@ impl Parameter {
             name: parameter.name().into(),
             type_of: parameter.type_of().to_owned(),
             default: parameter.default_value(),
+            annotation: parameter.type_of().to_string(),
         }
     }
 
@@ -84,7 +123,7 @@ impl fmt::Display for Method {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let describe = |parameter: &Parameter| {
             let default = parameter.default_text().map(|text| format!(" = {text}"));
-            format!("{}: {}{}", parameter.name, *parameter.type_of, default.unwrap_or_default())
+            format!("{}: {}{}", parameter.name, parameter.annotation, default.unwrap_or_default())
         };
         let parameters: Vec<_> = self.parameters.iter().map(describe).collect();
         write!(out, "{}({}) -> {}", self.name, parameters.join(", "), self.return_type)

@@ -4,7 +4,7 @@ use std::f64::consts;
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{Globals, Module, Value};
+use crate::torch::{DType, Globals, Module, Value};
 
 /// The compiler recurses once for each level of nesting, and a level can take one character.
 const MAX_BYTES: usize = 256 << 10;
@@ -64,26 +64,6 @@ fn line_of(message: &str) -> Option<usize> {
 /// The names that Python source expects to have imported. libtorch by itself knows only `torch.<operator>`.
 struct PythonNames;
 
-const CONSTANTS: &[(&[&str], i64)] = &[
-    (&["uint8"], 0),
-    (&["int8"], 1),
-    (&["int16", "short"], 2),
-    (&["int32", "int"], 3),
-    (&["int64", "long"], 4),
-    (&["float16", "half"], 5),
-    (&["float32", "float"], 6),
-    (&["float64", "double"], 7),
-    (&["complex64", "cfloat"], 9),
-    (&["complex128", "cdouble"], 10),
-    (&["bool"], 11),
-    (&["qint8"], 12),
-    (&["quint8"], 13),
-    (&["bfloat16"], 15),
-    (&["contiguous_format", "strided"], 0),
-    (&["preserve_format"], 1),
-    (&["channels_last"], 2),
-];
-
 impl Globals for PythonNames {
     fn lookup(name: &str) -> Option<Value> {
         let operator = |name: String| Some(name.as_str().into());
@@ -110,8 +90,11 @@ impl Globals for PythonNames {
             ["F" | "math" | "warnings", name]
             | ["torch", "nn", "functional", name]
             | ["torch", "jit", name] => operator(format!("aten::{name}")),
-            ["torch", name] => match CONSTANTS.iter().find(|(names, _)| names.contains(&name)) {
-                Some(&(_, code)) => Some(code.into()),
+            ["torch", "contiguous_format" | "strided"] => Some(0_i64.into()),
+            ["torch", "preserve_format"] => Some(1_i64.into()),
+            ["torch", "channels_last"] => Some(2_i64.into()),
+            ["torch", name] => match DType::named(name) {
+                Some(dtype) => Some(i64::from(dtype.0).into()),
                 None => operator(format!("aten::{name}")),
             },
             _ => None,

@@ -204,6 +204,10 @@ pub fn set_threads_per_call(threads: usize) {
     configure(processors, threads, true);
 }
 
+pub(crate) fn most_concurrent_calls() -> usize {
+    GATE.lock().processors.max(2) * LANES
+}
+
 /// The threads that a call gets when it runs alone.
 pub fn threads_per_call() -> usize {
     GATE.lock().team_size

@@ -243,4 +243,19 @@ mod ffi {
         fn reset_device_peak(device: i8) -> Result<()>;
         fn empty_device_caches() -> Result<()>;
     }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/packages.h");
+
+        type Package;
+
+        fn load_package(
+            path: &[u8],
+            model: &str,
+            instances: usize,
+            device: i8,
+        ) -> Result<UniquePtr<Package>>;
+        fn call_spec(package: &Package) -> Result<Vec<String>>;
+        fn run_package(package: &Package, stack: Pin<&mut CxxVector<IValue>>) -> Result<()>;
+    }
 }

@@ -21,6 +21,33 @@ impl DType {
     pub const FLOAT32: Self = Self(6);
     pub const BOOL: Self = Self(11);
 
+    /// By its name in Python.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Some(Self(match name {
+            "uint8" => 0,
+            "int8" => 1,
+            "int16" | "short" => 2,
+            "int32" | "int" => 3,
+            "int64" | "long" => 4,
+            "float16" | "half" => 5,
+            "float32" | "float" => 6,
+            "float64" | "double" => 7,
+            "complex32" => 8,
+            "complex64" | "cfloat" => 9,
+            "complex128" | "cdouble" => 10,
+            "bool" => 11,
+            "qint8" => 12,
+            "quint8" => 13,
+            "bfloat16" => 15,
+            "float8_e5m2" => 23,
+            "float8_e4m3fn" => 24,
+            "uint16" => 27,
+            "uint32" => 28,
+            "uint64" => 29,
+            _ => return None,
+        }))
+    }
+
     pub fn size(self) -> Result<usize> {
         Ok(bridge::element_size(self.0)?)
     }

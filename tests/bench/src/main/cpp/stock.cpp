@@ -4,6 +4,7 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <chrono>
@@ -33,12 +34,25 @@ at::Tensor input(const Request& request) {
   return tensor;
 }
 
-std::vector<float> serve(torch::jit::Module& module, const Request& request) {
+// Takes the inputs and returns the first output.
+using Model = std::function<at::Tensor(std::vector<at::Tensor>)>;
+
+Model load(const std::string& path) {
+  if (path.ends_with(".pt2")) {
+    auto package = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path);
+    return [package](auto inputs) { return package->run(inputs)[0]; };
+  }
+  return [module = torch::jit::load(path)](auto inputs) mutable {
+    auto result = module.forward({std::move_iterator(inputs.begin()), std::move_iterator(inputs.end())});
+    return (result.isTuple() ? result.toTupleRef().elements()[0] : result).toTensor();
+  };
+}
+
+std::vector<float> serve(const Model& model, const Request& request) {
   c10::InferenceMode inference;
-  std::vector<c10::IValue> inputs{input(request)};
-  if (request.is_tokens) inputs.emplace_back(input(request));
-  auto result = module.forward(std::move(inputs));
-  auto output = (result.isTuple() ? result.toTupleRef().elements()[0] : result).toTensor().contiguous();
+  std::vector<at::Tensor> inputs{input(request)};
+  if (request.is_tokens) inputs.push_back(input(request));
+  auto output = model(std::move(inputs)).contiguous();
   return {output.data_ptr<float>(), output.data_ptr<float>() + output.numel()};
 }
 
@@ -46,7 +60,7 @@ std::vector<float> serve(torch::jit::Module& module, const Request& request) {
 
 int main(int argc, char** argv) {
   if (argc != 5) return 2;
-  auto module = torch::jit::load(argv[1]);
+  const auto model = load(argv[1]);
   const int threads = std::stoi(argv[2]), round = std::stoi(argv[3]);
   const std::chrono::duration<double> phase(std::stod(argv[4]));
   std::vector<Request> requests;
@@ -63,7 +77,7 @@ int main(int argc, char** argv) {
       const auto start = Clock::now();
       const size_t first = next;
       while (Clock::now() - start < phase || next - first < size_t(least)) {
-        for (int i = 0; i < round; i++) serve(module, requests[next++ % requests.size()]);
+        for (int i = 0; i < round; i++) serve(model, requests[next++ % requests.size()]);
       }
       nanos[thread] = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / (next - first);
     }

@@ -52,7 +52,9 @@ public final class PeerTable {
   private static void row(String title, String benchmark, Workload workload, double stock) {
     Map<Library, Double> nanos = new EnumMap<>(Library.class);
     for (Library library : Library.values()) {
-      nanos.put(library, measure(benchmark, workload, library));
+      // The peers are written for TorchScript.
+      boolean runs = library == Library.TORCHSCOPE || !workload.isPackage();
+      nanos.put(library, runs ? measure(benchmark, workload, library) : Double.NaN);
     }
     double ours = nanos.getOrDefault(Library.TORCHSCOPE, Double.NaN);
     double fastest =

@@ -21,7 +21,9 @@ public enum Workload {
   RESNET_8("resnet50-scripted.pt", 1, 8, 3, 224, 224),
   MINILM_1X32("minilm-traced.pt", 1, 1, 32),
   MINILM_8X128("minilm-traced.pt", 1, 8, 128),
-  MINILM_RANDOM("minilm-traced.pt", 1);
+  MINILM_RANDOM("minilm-traced.pt", 1),
+  RESNET_1_PACKAGE("resnet50-package.pt2", 1, 1, 3, 224, 224),
+  MINILM_1X32_PACKAGE("minilm-package.pt2", 1, 1, 32);
 
   /**
    * Every round of random shapes spans the same range, so that any number of rounds costs alike.
@@ -45,7 +47,11 @@ public enum Workload {
   Path model() {
     return Files.exists(Fixtures.path(file))
         ? Fixtures.path(file)
-        : Fixtures.exported("real_models/" + file);
+        : Fixtures.exported((isPackage() ? "real_packages/" : "real_models/") + file);
+  }
+
+  boolean isPackage() {
+    return file.endsWith(".pt2");
   }
 
   boolean takesTokens() {

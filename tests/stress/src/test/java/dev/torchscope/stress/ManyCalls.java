@@ -9,6 +9,7 @@ import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Gauges;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicInteger;

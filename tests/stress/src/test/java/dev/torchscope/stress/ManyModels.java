@@ -1,6 +1,5 @@
 package dev.torchscope.stress;
 
-import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.ModelHolder;
@@ -8,18 +7,13 @@ import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
-import java.io.ByteArrayInputStream;
-import java.io.ByteArrayOutputStream;
-import java.io.IOException;
-import java.io.UncheckedIOException;
+import dev.torchscope.support.Trace;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
-import java.util.zip.ZipEntry;
-import java.util.zip.ZipFile;
-import java.util.zip.ZipOutputStream;
 
 /** Models that come and go. */
 final class ManyModels {
@@ -49,22 +43,11 @@ final class ManyModels {
 
   /** A fixture that adds one, rewritten to add {@code number} in a class of another name. */
   private static TorchModel variant(int number) {
-    ByteArrayOutputStream file = new ByteArrayOutputStream();
-    try (ZipFile in = new ZipFile(Fixtures.path("add_one-scripted.pt").toFile());
-        ZipOutputStream out = new ZipOutputStream(file)) {
-      for (ZipEntry entry : in.stream().toList()) {
-        String content = new String(in.getInputStream(entry).readAllBytes(), ISO_8859_1);
-        out.putNextEntry(new ZipEntry(entry.getName()));
-        out.write(
-            content
-                .replace("AddOne", "Add" + number)
-                .replace("x, 1", "x, " + number)
-                .getBytes(ISO_8859_1));
-      }
-    } catch (IOException failure) {
-      throw new UncheckedIOException(failure);
-    }
-    return TorchModel.load(new ByteArrayInputStream(file.toByteArray()));
+    return TorchModel.load(
+        Fixtures.edited(
+            Fixtures.path("add_one-scripted.pt"),
+            (name, content) ->
+                content.replace("AddOne", "Add" + number).replace("x, 1", "x, " + number)));
   }
 
   static void hotSwap() throws Exception {

@@ -9,6 +9,7 @@ import dev.torchscope.TorchThreads;
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Gauges;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;

@@ -1,9 +1,20 @@
 package dev.torchscope.support;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
 import dev.torchscope.ModelOptions;
 import dev.torchscope.Optimization;
 import dev.torchscope.TorchModel;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.function.BinaryOperator;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
+import java.util.zip.ZipOutputStream;
 
 /** Where the test models are. */
 public final class Fixtures {
@@ -23,6 +34,22 @@ public final class Fixtures {
   /** A model that the build exported into its cache. */
   public static Path exported(String name) {
     return Path.of(System.getProperty("project.models"), name);
+  }
+
+  /** A copy of an archive, with each record passed through {@code edit} by name and content. */
+  public static InputStream edited(Path archive, BinaryOperator<String> edit) {
+    ByteArrayOutputStream copy = new ByteArrayOutputStream();
+    try (ZipFile in = new ZipFile(archive.toFile());
+        ZipOutputStream out = new ZipOutputStream(copy)) {
+      for (ZipEntry entry : in.stream().toList()) {
+        String content = new String(in.getInputStream(entry).readAllBytes(), ISO_8859_1);
+        out.putNextEntry(new ZipEntry(entry.getName()));
+        out.write(edit.apply(entry.getName(), content).getBytes(ISO_8859_1));
+      }
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+    return new ByteArrayInputStream(copy.toByteArray());
   }
 
   public static TorchModel load(String name) {

@@ -1,4 +1,4 @@
-package dev.torchscope.stress;
+package dev.torchscope.support;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -16,16 +16,18 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.ToLongFunction;
 
 /** Samples resident memory and malloc's bytes in use, ten times a second, while some work runs. */
-final class Trace {
-  record Sample(double seconds, long resident, long malloc, long threads) {}
+public final class Trace {
+  public record Sample(double seconds, long resident, long malloc, long threads) {}
 
-  final List<Sample> samples = new ArrayList<>();
+  public final List<Sample> samples = new ArrayList<>();
 
-  interface Work {
+  private Trace() {}
+
+  public interface Work {
     void run() throws Exception;
   }
 
-  static Trace of(Work work) throws Exception {
+  public static Trace of(Work work) throws Exception {
     Trace trace = new Trace();
     long start = System.nanoTime();
     ScheduledExecutorService clock = Executors.newSingleThreadScheduledExecutor();
@@ -53,12 +55,12 @@ final class Trace {
     return Gauges.status("Threads") - ManagementFactory.getThreadMXBean().getThreadCount();
   }
 
-  long highest(ToLongFunction<Sample> figure) {
+  public long highest(ToLongFunction<Sample> figure) {
     return samples.stream().mapToLong(figure).max().orElseThrow();
   }
 
   /** The mean over one quarter of the run, counted from 1. */
-  double mean(int quarter, ToLongFunction<Sample> figure) {
+  public double mean(int quarter, ToLongFunction<Sample> figure) {
     return samples
         .subList((quarter - 1) * samples.size() / 4, quarter * samples.size() / 4)
         .stream()
@@ -68,7 +70,7 @@ final class Trace {
   }
 
   /** Compares the last quarter with the second, each as a share of resident memory. */
-  void assertFlatInSecondHalf(String what) {
+  public void assertFlatInSecondHalf(String what) {
     double middle = mean(2, Sample::resident);
     double resident = (mean(4, Sample::resident) - middle) / middle;
     double malloc = (mean(4, Sample::malloc) - mean(2, Sample::malloc)) / middle;
@@ -83,7 +85,7 @@ final class Trace {
     assertThat(malloc).isLessThan(0.02);
   }
 
-  void write(Path file) throws IOException {
+  public void write(Path file) throws IOException {
     Files.write(
         file, samples.stream().map(sample -> sample.seconds() + "," + sample.resident()).toList());
   }

@@ -1,4 +1,4 @@
-package dev.torchscope.stress;
+package dev.torchscope.support;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -9,13 +9,13 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 
 /** Readings of this process that owe nothing to our own ledger. */
-final class Gauges {
-  static final long MIB = 1 << 20;
+public final class Gauges {
+  public static final long MIB = 1 << 20;
 
   private Gauges() {}
 
   /** A number from /proc/self/status. */
-  static long status(String field) {
+  public static long status(String field) {
     try {
       String status = Files.readString(Path.of("/proc/self/status"));
       return Long.parseLong(
@@ -25,7 +25,7 @@ final class Gauges {
     }
   }
 
-  static long resident() {
+  public static long resident() {
     return status("VmRSS") * 1024;
   }
 
@@ -33,7 +33,7 @@ final class Gauges {
    * Checks that {@code work} adds less than {@code most} to resident memory and to malloc's bytes
    * in use.
    */
-  static void assertFlat(String what, long most, Runnable work) {
+  public static void assertFlat(String what, long most, Runnable work) {
     long resident = resident();
     long malloc = NativeMemory.mallocBytes();
     work.run();
@@ -45,7 +45,7 @@ final class Gauges {
     assertThat(mallocGrowth).as("malloc growth").isLessThan(most);
   }
 
-  static double mib(long bytes) {
+  public static double mib(long bytes) {
     return bytes / (double) MIB;
   }
 }

@@ -1,0 +1,151 @@
+//! AOTInductor packages: models that PyTorch has compiled into a shared library.
+
+mod contract;
+mod structure;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use torchscope_memory::os;
+
+use crate::error::bail;
+use crate::torch::{Archive, Device, Operator, Runner, Stack, Tensor, Value};
+use crate::{Result, schedule};
+use contract::Contract;
+use structure::Structure;
+
+const FOLDER: &str = "data/aotinductor/";
+const RECOMPILE: &str = "Compile it again with torch._inductor.aoti_compile_and_package";
+
+pub(crate) struct Package {
+    runner: Runner,
+    pub contract: Contract,
+    /// The name and structure of each argument: positional ones, then keywords.
+    pub parameters: Vec<(String, Structure)>,
+    pub result: Structure,
+}
+
+/// The names of the compiled models in an archive.
+pub(crate) fn models_in(archive: &Archive) -> BTreeSet<String> {
+    let model = |record: &String| Some(record.strip_prefix(FOLDER)?.split_once('/')?.0.to_owned());
+    archive.names.iter().filter_map(model).collect()
+}
+
+impl Package {
+    pub fn load(path: &Path, archive: &mut Archive, model: &str, device: Device) -> Result<Self> {
+        let folder = format!("{FOLDER}{model}/");
+        let find = |ending: &str| {
+            archive
+                .names
+                .iter()
+                .find(|name| name.starts_with(&folder) && name.ends_with(ending))
+                .cloned()
+        };
+        let [Some(_), Some(source), Some(metadata)] =
+            ["wrapper.so", "wrapper.cpp", "wrapper_metadata.json"].map(find)
+        else {
+            bail!(
+                Load,
+                "the package lacks its library, source or metadata. {RECOMPILE}, with PyTorch 2.16's default settings."
+            );
+        };
+        if archive.has("archive_version") && archive.read("archive_version")? != b"0" {
+            bail!(
+                Load,
+                "the package is from a PyTorch that is newer than this libtorch. {RECOMPILE}."
+            );
+        }
+        if archive.names.iter().any(|name| name.starts_with("data/weights/")) {
+            bail!(
+                Load,
+                "the package keeps its weights outside its library. {RECOMPILE}, with its default settings."
+            );
+        }
+        let metadata = serde_json::from_slice(&archive.read(&metadata)?)
+            .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
+        check_target(&metadata, device, &os::processor_flags())?;
+        let contract = Contract::read(&String::from_utf8_lossy(&archive.read(&source)?))?;
+
+        let runner = Runner::load(path, model, schedule::most_concurrent_calls(), device).or_else(|error| {
+            if error.message.contains("undefined symbol") || error.message.contains("GLIBC") {
+                bail!(Load, "the package was built for an incompatible PyTorch or a newer system: {error}. {RECOMPILE}.");
+            }
+            Err(error)
+        })?;
+        let [inputs, result] = runner.call_spec()?;
+        Ok(Self {
+            runner,
+            contract,
+            parameters: Structure::of_parameters(&inputs)?,
+            result: Structure::parse(&result)?,
+        })
+    }
+
+    /// Takes `self` and the arguments, and leaves the result.
+    pub fn run(&self, stack: &mut Stack) -> Result<()> {
+        let mut inputs = Vec::new();
+        for ((name, structure), argument) in self.parameters.iter().zip(stack.iter().skip(1)) {
+            structure.flatten(argument, name, &mut inputs)?;
+        }
+        let mut tensors = self.contract.admit(inputs)?;
+        self.runner.run(&mut tensors)?;
+        let outputs = tensors.iter().map(|output| output.as_tensor().map(owned).transpose());
+        *stack = Stack::from_iter([self
+            .result
+            .fill(&mut outputs.collect::<Result<Vec<_>>>()?.into_iter())?]);
+        Ok(())
+    }
+}
+
+/// An output may be a view of the package's own memory, which does not keep that alive.
+fn owned(output: Tensor) -> Result<Tensor> {
+    static CLONE: Operator = Operator::new("aten::clone");
+    if output.storage().is_some_and(|storage| storage.is_ours()) {
+        return Ok(output);
+    }
+    CLONE.tensor([output.into(), Value::none()])
+}
+
+/// Running code for another processor would end the JVM with an illegal instruction.
+fn check_target(
+    metadata: &HashMap<String, String>,
+    device: Device,
+    flags: &[String],
+) -> Result<()> {
+    let fact = |key: &str| metadata.get(key).map(|value| value.to_lowercase());
+    let (Some(system), Some(machine), Some(extensions), Some(target)) = (
+        fact("AOTI_PLATFORM"),
+        fact("AOTI_MACHINE"),
+        fact("AOTI_CPU_ISA"),
+        fact("AOTI_DEVICE_KEY"),
+    ) else {
+        bail!(
+            Load,
+            "the package is from an incompatible PyTorch, too old to record its processor. {RECOMPILE}."
+        );
+    };
+    if (system.as_str(), machine.as_str()) != (std::env::consts::OS, std::env::consts::ARCH) {
+        bail!(
+            Load,
+            "the package was built for another processor or system: {machine} {system}. {RECOMPILE} on this kind of machine."
+        );
+    }
+
+    let is_missing = |&extension: &&str| {
+        let needed = if extension == "avx512" { "avx512vl" } else { extension };
+        extension != "invalid_vec_isa" && !flags.iter().any(|flag| flag == needed)
+    };
+    if let Some(missing) = extensions.split(' ').find(is_missing) {
+        bail!(
+            Load,
+            "the package was built for another processor: it needs {missing}, which this one lacks. {RECOMPILE} on this kind of machine."
+        );
+    }
+    if (target == "cpu") == device.is_cuda() {
+        bail!(
+            Load,
+            "the package was compiled for {target}, and cannot run on {device}. See ModelOptions.withDevice."
+        );
+    }
+    Ok(())
+}

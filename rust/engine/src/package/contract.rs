@@ -1,0 +1,217 @@
+//! What a package's compiled code assumes about its inputs, and never checks by default.
+//!
+//! It is read from the C++ source that the package carries, which is the only record of it. The
+//! library's own optional checks read past a shape of too few dimensions, and refuse a batch of one.
+
+use std::collections::HashMap;
+
+use regex_lite::Regex;
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{DType, Operator, Stack, Tensor, Value};
+
+pub(crate) struct Contract {
+    inputs: Vec<Input>,
+    pub weight_bytes: usize,
+    /// Whether a call changes one of the package's buffers.
+    pub writes_state: bool,
+}
+
+struct Input {
+    dtype: String,
+    /// The least and the most for each dimension.
+    bounds: Vec<(i64, i64)>,
+    /// C++ expressions in symbols such as `s0`. Empty for an input that no kernel reads.
+    sizes: Vec<String>,
+    strides: Vec<String>,
+}
+
+/// The groups of every match.
+fn all<const N: usize>(pattern: &str, source: &str) -> Vec<[String; N]> {
+    let pattern = Regex::new(pattern).expect("the patterns here are valid");
+    pattern.captures_iter(source).map(|found| found.extract::<N>().1.map(String::from)).collect()
+}
+
+impl Contract {
+    pub fn read(source: &str) -> Result<Self> {
+        let names = all(r#"inputs_info_\[\d+\]\.name = "(\w+)""#, source);
+        let inputs =
+            names.iter().map(|[name]| Input::read(name, source)).collect::<Option<Vec<_>>>();
+        // Without any of these, sizes that must agree cannot be told from those that need not.
+        let has_symbols = |inputs: &Vec<Input>| {
+            let dynamic =
+                inputs.iter().flat_map(|input| &input.bounds).filter(|(least, most)| least != most);
+            dynamic.count() <= 1 || inputs.iter().any(|input| !input.sizes.is_empty())
+        };
+        let Some(inputs) = inputs.filter(has_symbols) else {
+            bail!(
+                Load,
+                "the package is from an incompatible PyTorch: it does not say what its inputs must be. Compile it with PyTorch 2.16."
+            );
+        };
+        let written: Vec<[_; 1]> = [
+            all(r"\(\w+\*\)\((\w+)\.data_ptr", source),
+            all(r"aoti_torch_\w+(?:_|_out)\((\w+)[,)]", source),
+        ]
+        .concat();
+        Ok(Self {
+            inputs,
+            weight_bytes: all(r"\]\.data_size = (\d+);", source)
+                .iter()
+                .filter_map(|[bytes]| bytes.parse::<usize>().ok())
+                .sum(),
+            writes_state: all(r#"constants_info_\[\d+\]\.name = "(\w+)""#, source)
+                .iter()
+                .any(|name| written.contains(name)),
+        })
+    }
+
+    /// Checks the tensors, each named by its path, and gives them the layout that the code expects.
+    pub fn admit(&self, tensors: Vec<(String, Tensor)>) -> Result<Stack> {
+        if tensors.len() != self.inputs.len() {
+            bail!(Argument, "takes {} tensor(s), got {}", self.inputs.len(), tensors.len());
+        }
+        let mut symbols = HashMap::new();
+        for (input, (path, tensor)) in self.inputs.iter().zip(&tensors) {
+            input.check_alone(path, tensor)?;
+            for (symbol, &size) in input.sizes.iter().zip(tensor.sizes()?) {
+                symbols.entry(symbol.as_str()).or_insert(size);
+            }
+        }
+        self.inputs
+            .iter()
+            .zip(&tensors)
+            .map(|(input, (path, tensor))| input.conform(path, tensor, &symbols))
+            .collect()
+    }
+}
+
+impl Input {
+    fn read(name: &str, source: &str) -> Option<Self> {
+        let [dtype] =
+            all(&format!(r"\b{name}_expected_dtype = aoti_torch_dtype_(\w+)\("), source).pop()?;
+        let list = |text: &str| {
+            text.split(',')
+                .map(|item| item.trim().to_owned())
+                .filter(|item| !item.is_empty())
+                .collect::<Vec<_>>()
+        };
+        let assertion =
+            all(&format!(r"assert_size_stride\({name}, \{{([^}}]*)\}}, \{{([^}}]*)\}}"), source)
+                .into_iter()
+                .next();
+        let [sizes, strides] = assertion.unwrap_or_default().map(|text| list(&text));
+
+        let fixed = all(&format!(r"if \((\d+) != {name}_size\[(\d+)\]\)"), source).into_iter();
+        let ranged = all(&format!(r"if \({name}_size\[(\d+)\] ([<>]) (\d+)\)"), source);
+        let mut bounds = vec![(1, i64::MAX); sizes.len()];
+        for [axis, relation, size] in
+            fixed.map(|[size, axis]| [axis, "=".into(), size]).chain(ranged)
+        {
+            let (axis, size): (usize, i64) =
+                (axis.parse().ok().filter(|&axis| axis < 64)?, size.parse().ok()?);
+            bounds.resize(bounds.len().max(axis + 1), (1, i64::MAX));
+            match relation.as_str() {
+                "=" => bounds[axis] = (size, size),
+                ">" => bounds[axis].1 = size,
+                // The exporter writes 2 for every dynamic size that was allowed to be 1.
+                _ => bounds[axis].0 = if size == 2 { 1 } else { size },
+            }
+        }
+        Some(Self { dtype, bounds, sizes, strides })
+    }
+
+    fn check_alone(&self, path: &str, tensor: &Tensor) -> Result<()> {
+        if !tensor.is_strided() || DType::named(&self.dtype) != Some(tensor.dtype()) {
+            bail!(Argument, "'{path}' expects a dense tensor of {}", self.dtype.to_uppercase());
+        }
+        let sizes = tensor.sizes()?;
+        if sizes.len() != self.bounds.len()
+            || !sizes
+                .iter()
+                .zip(&self.bounds)
+                .all(|(size, &(least, most))| (least..=most).contains(size))
+        {
+            let describe = |&(least, most): &(i64, i64)| match most {
+                _ if least == most => least.to_string(),
+                i64::MAX => format!("{least} or more"),
+                _ => format!("{least} to {most}"),
+            };
+            bail!(
+                Argument,
+                "'{path}' expects shape [{}], got {sizes:?}",
+                self.bounds.iter().map(describe).collect::<Vec<_>>().join(", ")
+            );
+        }
+        Ok(())
+    }
+
+    fn conform(&self, path: &str, tensor: &Tensor, symbols: &HashMap<&str, i64>) -> Result<Value> {
+        static CONTIGUOUS: Operator = Operator::new("aten::contiguous");
+        let sizes = tensor.sizes()?;
+        for (axis, (expression, &size)) in self.sizes.iter().zip(sizes).enumerate() {
+            // What cannot be worked out must at least be the same wherever it stands.
+            let expected =
+                evaluate(expression, symbols).or_else(|| symbols.get(expression.as_str()).copied());
+            if let Some(expected) = expected.filter(|&expected| expected != size) {
+                bail!(
+                    Argument,
+                    "'{path}' has shape {sizes:?}, but the other sizes call for {expected} in dimension {axis}"
+                );
+            }
+        }
+        let strides: Option<Vec<_>> =
+            self.strides.iter().map(|stride| evaluate(stride, symbols)).collect();
+        match strides.filter(|strides| !strides.is_empty()) {
+            None => CONTIGUOUS.call([tensor.into(), 0_i64.into()]),
+            Some(strides)
+                if tensor
+                    .stride()
+                    .iter()
+                    .zip(&strides)
+                    .zip(sizes)
+                    .all(|((has, wants), &size)| has == wants || size == 1) =>
+            {
+                Ok(tensor.into())
+            }
+            Some(strides) => {
+                let mut copy: Tensor = tensor
+                    .f_new_empty_strided(
+                        sizes,
+                        strides,
+                        (tensor.f_kind()?, tch::Tensor::device(tensor)),
+                    )?
+                    .into();
+                copy.f_copy_(tensor)?;
+                Ok(copy.into())
+            }
+        }
+    }
+}
+
+/// The value of a sum of products, such as `(-1L) + 2L*s0`. `None` for anything else.
+fn evaluate(expression: &str, symbols: &HashMap<&str, i64>) -> Option<i64> {
+    let factor = |text: &str| {
+        let text = text.trim();
+        let number = text.strip_prefix('(').and_then(|text| text.strip_suffix(')')).unwrap_or(text);
+        number.trim_end_matches('L').parse().ok().or_else(|| symbols.get(text).copied())
+    };
+    let product =
+        |term: &str| term.split('*').try_fold(1_i64, |all, text| all.checked_mul(factor(text)?));
+
+    expression.split('+').try_fold(0_i64, |all, term| all.checked_add(product(term)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evaluates_sums_of_products() {
+        let symbols = HashMap::from([("s0", 5), ("s1", 7)]);
+        let values = ["3L", "(-1L) + 2L*s0", "4L*s0*s1", "s9", "std::max(s0)"]
+            .map(|text| evaluate(text, &symbols));
+        assert_eq!(values, [Some(3), Some(9), Some(140), None, None]);
+    }
+}

@@ -1,0 +1,34 @@
+description = "The GPU checks, and the kit that carries them to a host with nothing but PyTorch"
+
+dependencies { implementation(project(":support")) }
+
+val runtime = layout.buildDirectory.dir("runtime").get().asFile
+val javaRuntime = tasks.register<Exec>("javaRuntime") {
+    onlyIf { !runtime.exists() }
+    commandLine(
+        "${System.getProperty("java.home")}/bin/jlink", "--add-modules=java.base,java.logging,java.management",
+        "--compress=2", "--strip-debug", "--no-header-files", "--no-man-pages", "--output", runtime,
+    )
+}
+
+// `./dev gpuKit` runs this with -Plibtorch=2.11.0.
+tasks.register<Sync>("assembleKit") {
+    dependsOn(javaRuntime)
+    into(rootProject.layout.buildDirectory.dir("gpu-kit"))
+    from("kit") { filePermissions { unix("755") } }
+    from(runtime) {
+        into("java")
+        exclude("**/*.jsa")
+        filePermissions { unix("755") }
+    }
+    from(files(tasks.jar, configurations.runtimeClasspath)) {
+        into("lib")
+        exclude("torchscope-cpu*", "byte-buddy*")
+    }
+    from(rootDir) { include("tests/fixtures/models/**") }
+    doLast {
+        val bytes = destinationDir.walk().filter { it.isFile }.sumOf { it.length() }
+        println("The kit takes ${bytes / 1_000_000} MB.")
+        check(bytes < 55_000_000) { "It must stay under 55 MB." }
+    }
+}
