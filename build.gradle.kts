@@ -18,10 +18,11 @@ val sbtLauncher = configurations.create("sbtLauncher") { isTransitive = false }
 dependencies { sbtLauncher(libs.sbt.launcher) }
 
 tasks.register<Exec>("consumers") {
-    description = "Builds and runs the examples against the published artifacts. -Ponly=NAME picks one."
+    description = "Builds and runs the examples against the published artifacts. -Ponly=sbt,spark picks some."
     dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
     commandLine("tests/consumers/run", layout.buildDirectory.dir("repository").get(), gradle.gradleHomeDir!!)
-    argumentProviders.add(CommandLineArgumentProvider { listOfNotNull(sbtLauncher.singleFile.path, findProperty("only") as String?) })
+    val only = (findProperty("only") as String?)?.split(",").orEmpty()
+    argumentProviders.add(CommandLineArgumentProvider { listOf(sbtLauncher.singleFile.path) + only })
 }
 
 // The kit is for another libtorch, so it is a build of its own, after which the jars are of that version.
