@@ -81,6 +81,11 @@ fun cargo(name: String, vararg arguments: String) = tasks.register<Exec>(name) {
 
 val bridge = workspace.resolve("target/release/libtorchscope.so")
 val cargoBuild = cargo("cargoBuild", "build", "--release", "--locked")
+cargoBuild.configure {
+    // Declared so that Gradle looks at the file afresh. Cargo decides what is up to date.
+    outputs.file(bridge)
+    outputs.upToDateWhen { false }
+}
 val cargoTest = cargo("cargoTest", "test", "--release", "--locked", "--lib")
 val clippy = cargo("clippy", "clippy", "--release", "--locked", "--all-targets", "--", "--deny", "warnings")
 val rustfmt = cargo("rustfmt", "fmt", "--check")

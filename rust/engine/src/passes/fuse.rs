@@ -26,8 +26,10 @@ pub(super) fn layers(
 }
 
 fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<Registration> {
-    let mut chain = vec![head];
-    let mut last = head;
+    // A folded norm is this layer's sole user, wherever the layer is used.
+    let norm = head.output().and_then(Wire::sole_user).filter(|_| layer.has_folded_norm());
+    let mut chain: Vec<_> = [head].into_iter().chain(norm).collect();
+    let mut last = norm.unwrap_or(head);
     let mut extend = |accept: &mut dyn FnMut(&Node, &Node) -> bool| {
         if let Some(next) = next_in_chain(last).filter(|next| accept(last, next)) {
             chain.push(next);
@@ -35,7 +37,6 @@ fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<
         }
     };
     let (mut sum, mut activation) = (None, None);
-    extend(&mut |_, _| layer.has_folded_norm());
     extend(&mut |last, next| {
         sum = residual(last, next, layer);
         sum.is_some()

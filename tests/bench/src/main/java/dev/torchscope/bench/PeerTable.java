@@ -24,8 +24,7 @@ import org.openjdk.jmh.runner.options.VerboseMode;
 
 /** Prints a Markdown table of times and ratios. Takes a pattern for the rows. */
 public final class PeerTable {
-  private static final List<Workload> STARTS =
-      List.of(Workload.RESNET_1, Workload.MINILM_1X32);
+  private static final List<Workload> STARTS = List.of(Workload.RESNET_1, Workload.MINILM_1X32);
 
   private PeerTable() {}
 
