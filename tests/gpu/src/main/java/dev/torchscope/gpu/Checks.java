@@ -15,10 +15,9 @@ import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
 import dev.torchscope.support.Trace;
-import java.io.IOException;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Random;
@@ -27,7 +26,6 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
-import java.util.stream.Stream;
 
 /** What must hold on a device. They run on the CPU too, which tests the checks themselves. */
 final class Checks {
@@ -59,18 +57,15 @@ final class Checks {
     return checks;
   }
 
-  private void results() throws IOException {
+  private void results() {
     // cuDNN's convolutions use TF32 by default, which keeps ten bits.
     double tolerance = device.isCuda() ? 1e-2 : Case.TOLERANCE;
-    try (Stream<Path> files = Files.walk(Fixtures.path(""))) {
-      for (Path file :
-          files.filter(each -> each.toString().matches(".*(?<!quantized)-scripted.pt")).toList()) {
-        // This one makes a tensor with no device, so it runs only on the CPU.
-        if (!file.endsWith("decoder-scripted.pt") || !device.isCuda()) {
-          compare(file, tolerance);
-        }
-      }
+    for (String name :
+        List.of("residual", "depthwise", "unet", "audio", "recurrent", "recommender")) {
+      compare(Fixtures.path("architectures/" + name + "-scripted.pt"), tolerance);
+      compare(Fixtures.path("architectures/" + name + "-traced.pt"), tolerance);
     }
+    compare(Fixtures.path(Fixtures.IMAGE_SERVICE), tolerance);
   }
 
   private void compare(Path file, double tolerance) {

@@ -73,8 +73,9 @@ final class ManyModels {
       System.out.printf(
           "hot swap: %d requests, none failed; at most %.0f MiB above one model%n",
           served.get(), Gauges.mib(growth));
-      // One that is loading, and one for each request that pins an old one, with room to work in.
-      assertThat(growth).isLessThan(500 * Gauges.MIB);
+      // Three more models can be live: one loading, and one pinned by each request. With the pool's
+      // eighth that is 350 MiB, before graphs, caches and activations. A leak adds 100 each swap.
+      assertThat(growth).isLessThan(600 * Gauges.MIB);
       assertThat(trace.mean(4, Trace.Sample::malloc) - trace.mean(2, Trace.Sample::malloc))
           .isLessThan(20.0 * Gauges.MIB);
       assertThat(served).hasPositiveValue();
