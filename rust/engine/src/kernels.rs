@@ -12,6 +12,7 @@ mod linear;
 mod packing;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use once_cell::sync::Lazy;
 use parking_lot::RwLock;
@@ -36,6 +37,8 @@ pub(crate) struct Fused {
     /// The value comes from a fused convolution, which has looked for NaN in its own inputs.
     pub input_is_screened: bool,
     pub addend_is_screened: bool,
+    /// A convolution whose neighbours on both sides want PyTorch's layout. The layout pass sets it.
+    pub stands_alone: AtomicBool,
 }
 
 /// How the graph wrote the sum of a layer's output `y` and another tensor.

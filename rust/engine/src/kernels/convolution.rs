@@ -1,6 +1,7 @@
 //! Two-dimensional convolution on oneDNN, with its residual sum and activation.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Activation, Fused, run_fused};
 use crate::Result;
@@ -100,6 +101,12 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
         HAS_SEEN_WILD_VALUE.set(true);
         return with_pytorch(kernel, geometry, input, &layer.weight.plain(layer)?, addend.as_ref());
     };
+
+    // Converting on both sides would cost more than the fused kernel saves.
+    let stays_plain = kernel.stands_alone.load(Relaxed) && !input.suggests_channels_last();
+    if let Some(weight) = layer.weight.if_plain().filter(|_| stays_plain) {
+        return with_pytorch(kernel, geometry, input, &weight, addend.as_ref());
+    }
 
     let input = in_layout(input.clone(), true)?;
     if !kernel.input_is_screened {

@@ -44,6 +44,11 @@ impl Weight {
         self.bytes.load(Relaxed)
     }
 
+    /// The weight, unless it is packed.
+    pub fn if_plain(&self) -> Option<Tensor> {
+        Some(self.state.lock().tensor.clone()).filter(|tensor| !tensor.is_mkldnn())
+    }
+
     /// The weight in PyTorch's layout, as a temporary copy if it is packed.
     pub fn plain(&self, packer: &impl Packer) -> Result<Tensor> {
         let tensor = self.state.lock().tensor.clone();

@@ -56,6 +56,7 @@ fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<
         activation,
         input_is_screened: is_screened(input),
         addend_is_screened: addend.is_none_or(is_screened),
+        stands_alone: false.into(),
     });
     let addend = addend.map_or_else(|| last.insert_constant(Value::none()), Ok)?;
     let kind = if layer.is_convolution() { CONVOLUTION.kind() } else { LINEAR.kind() };

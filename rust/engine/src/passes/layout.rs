@@ -2,6 +2,7 @@
 //! PyTorch would have given them wherever other code could tell the difference, as `view` can.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::fuse::activation_of;
 use super::patterns::{addend, base_kind, constant, has_out, is_in_place};
@@ -38,6 +39,7 @@ pub(super) static LAYOUT_OF_RESULT: Primitive = Primitive {
 };
 
 fn restore(image: Tensor, channels_last: bool) -> Result<Tensor> {
+    let image = if channels_last { image } else { with_contiguous_rows(image)? };
     let image = kernels::in_layout(image, channels_last)?;
     match *image.sizes().unwrap_or_default() {
         // A shape that fits both layouts keeps its strides, and later operators go by those.
@@ -56,6 +58,30 @@ fn restore(image: Tensor, channels_last: bool) -> Result<Tensor> {
         }
         _ => Ok(image),
     }
+}
+
+/// Does the hard half of leaving channels-last. `contiguous` would go element by element, whereas
+/// shuffling channels transposes each row of pixels in vector registers.
+fn with_contiguous_rows(image: Tensor) -> Result<Tensor> {
+    let &[batch, channels, height, width] = image.sizes().unwrap_or_default() else {
+        return Ok(image);
+    };
+    if !(image.is_cpu_float()
+        && image.suggests_channels_last()
+        && channels.min(width) >= 8
+        && batch * height >= 8)
+    {
+        return Ok(image);
+    }
+    let rows = image
+        .f_permute([0, 2, 3, 1])?
+        .f_reshape([batch, height, 1, width * channels])?
+        .f_permute([0, 3, 1, 2])?;
+    Ok(rows
+        .f_channel_shuffle(width)?
+        .f_reshape([batch, channels, width, height])?
+        .f_transpose(2, 3)?
+        .into())
 }
 
 /// The values whose layout may differ from PyTorch's, each with a wire that says whether PyTorch's
@@ -81,6 +107,18 @@ pub(super) fn restore_where_seen(graph: &mut Graph) -> Result<()> {
     }
 
     let can_tell = |wire: &Wire, user: &Node| !ignores_layout(wire, user, &region);
+    for wire in members.iter().filter(|wire| wire.producer().kind() == CONVOLUTION.kind()) {
+        let is_passed_on = wire
+            .uses()
+            .into_iter()
+            .any(|(user, _)| !can_tell(wire, user) && !reads_only_shape(user));
+        let node = wire.producer();
+        if !is_passed_on && !node.inputs().any(|input| region.contains_key(input)) {
+            kernels::find(node.input(0).and_then(Wire::constant).as_deref())?
+                .stands_alone
+                .store(true, Relaxed);
+        }
+    }
     members.retain(|wire| wire.uses().into_iter().any(|(user, _)| can_tell(wire, user)));
     // A restored value is a copy, so if anything may write to it, all users must get that one.
     let shared: Vec<_> = members
@@ -199,11 +237,17 @@ fn joined(cat: &Node) -> Option<&Node> {
     Some(list.producer()).filter(|node| node.kind() == "prim::ListConstruct")
 }
 
+fn reads_only_shape(node: &Node) -> bool {
+    matches!(
+        node.kind(),
+        "aten::size" | "aten::dim" | "aten::numel" | "prim::dtype" | "prim::device"
+    ) || node.kind() == LAYOUT_OF_RESULT.kind()
+}
+
 fn ignores_layout(wire: &Wire, user: &Node, region: &Region) -> bool {
     let is_member = |node: &Node| node.output().is_some_and(|output| region.contains_key(output));
     match user.kind() {
-        "aten::size" | "aten::dim" | "aten::numel" | "prim::dtype" | "prim::device" => true,
-        kind if kind == LAYOUT_OF_RESULT.kind() => true,
+        _ if reads_only_shape(user) => true,
         "prim::ListConstruct" => user
             .output()
             .and_then(Wire::sole_user)
