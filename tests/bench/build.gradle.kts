@@ -28,8 +28,10 @@ val compileStock = tasks.register<Exec>("compileStock") {
     val source = file("src/main/cpp/stock.cpp")
     inputs.file(source)
     outputs.file(stock)
+    // At -O2, GCC 12 sees an out-of-bounds access that is not there in libtorch's intrusive_ptr.h.
     commandLine(
-        "g++", "-std=c++20", "-O2", "-Wall", "-Werror", "-isystem", "$libtorchHome/include", source, "-o", stock,
+        "g++", "-std=c++20", "-O2", "-Wall", "-Werror", "-Wno-array-bounds",
+        "-isystem", "$libtorchHome/include", source, "-o", stock,
         "-L$libtorchHome/lib", "-Wl,-rpath,$libtorchHome/lib,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10",
     )
 }

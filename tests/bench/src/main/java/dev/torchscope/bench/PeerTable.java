@@ -88,7 +88,7 @@ public final class PeerTable {
             .shouldFailOnError(true)
             .verbosity(VerboseMode.SILENT);
     if (benchmark.equals("steady")) {
-      options.mode(Mode.AverageTime).forks(1).warmupIterations(3).measurementIterations(5);
+      options.mode(Mode.AverageTime).forks(1).warmupIterations(2).measurementIterations(3);
       options.warmupTime(TimeValue.seconds(1)).measurementTime(TimeValue.milliseconds(600));
     } else {
       options.mode(Mode.SingleShotTime).forks(3).warmupIterations(0).measurementIterations(1);
@@ -121,7 +121,7 @@ public final class PeerTable {
                 workload.model().toString(),
                 "" + workload.threads,
                 "" + round,
-                "3")
+                "2")
             .redirectError(ProcessBuilder.Redirect.INHERIT)
             .start();
     try (PrintStream requests = new PrintStream(process.getOutputStream(), false, UTF_8)) {
