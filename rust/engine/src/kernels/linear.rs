@@ -28,7 +28,7 @@ fn prefers_onednn(rows: i64, weights: i64) -> bool {
     if *MKL_IS_HELD_BACK {
         rows.saturating_mul(weights) >= 1 << 20
     } else {
-        rows <= 128 && (rows >= 8 || weights >= 1 << 19)
+        rows <= 512 && (rows >= 8 || weights >= 1 << 19)
     }
 }
 

@@ -7,18 +7,27 @@ use torchscope_memory::Operation;
 
 use crate::Result;
 use crate::footprint::Footprint;
-use crate::torch::Tensor;
+use crate::torch::{Tensor, runtime};
 
 pub(super) struct Weight {
     state: Mutex<State>,
     /// Outside the lock, so that a report does not wait for a change of layout.
     bytes: AtomicUsize,
+    /// The least that any layout takes. A packed one may be padded.
+    plain_bytes: usize,
+}
+
+/// What oneDNN chooses a layout by.
+#[derive(PartialEq)]
+struct Demand {
+    input: Vec<i64>,
+    team_size: usize,
 }
 
 struct State {
     tensor: Tensor,
-    /// Input shapes that the packed layout is known to fit. Empty while the layout is plain.
-    fits: Vec<Vec<i64>>,
+    /// `None` while the layout is plain.
+    packed_for: Option<Demand>,
     /// Calls in a row that would have liked the other layout.
     streak: u32,
     /// The streak that it takes to change. It grows with each change, so changes die out.
@@ -33,10 +42,11 @@ pub(super) trait Packer {
 
 impl Weight {
     pub fn new(tensor: Tensor) -> Self {
-        let bytes = Footprint::of_tensor(&tensor).bytes().into();
+        let bytes = Footprint::of_tensor(&tensor).bytes();
         Self {
-            state: Mutex::new(State { tensor, fits: Vec::new(), streak: 0, patience: 1 }),
-            bytes,
+            state: Mutex::new(State { tensor, packed_for: None, streak: 0, patience: 1 }),
+            bytes: bytes.into(),
+            plain_bytes: bytes,
         }
     }
 
@@ -64,32 +74,29 @@ impl Weight {
         makes_output: bool,
         kernel: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        const REMEMBERED_SHAPES: usize = 16;
+        let demand = || Demand { input: input.to_vec(), team_size: runtime::team_size() };
         let mut state = self.state.lock();
-        let is_packed = !state.fits.is_empty();
+        let is_packed = state.packed_for.is_some();
         state.streak = if prefers_packed == is_packed { 0 } else { state.streak + 1 };
         if state.streak >= state.patience {
-            self.change(&mut state, packer, prefers_packed.then_some(input))?;
+            self.change(&mut state, packer, prefers_packed.then(demand))?;
         }
-        let is_untried = !state.fits.is_empty() && !state.fits.iter().any(|shape| shape == input);
+        let may_misfit = state.packed_for.as_ref().is_some_and(|met| *met != demand());
         let tensor = state.tensor.clone();
         drop(state);
-        if !is_untried {
+        if !may_misfit {
             return kernel(&tensor);
         }
 
-        // oneDNN silently reorders a weight that was packed for another shape, far more slowly than
-        // it does a plain one. The only sign is that it allocates room for the copy.
+        // oneDNN silently reorders a weight that was packed for another demand, far more slowly
+        // than it does a plain one. The only sign is that it allocates room for the copy.
         let (output, allocated) = Operation::tally(|| kernel(&tensor));
         let output = output?;
         let expected = if makes_output { output.element_count()? * size_of::<f32>() } else { 0 };
-        let was_reordered = allocated.saturating_sub(expected) >= self.bytes();
-        let mut state = self.state.lock();
-        if state.tensor.identity() == tensor.identity() {
-            if was_reordered {
+        if allocated.saturating_sub(expected) >= self.plain_bytes {
+            let mut state = self.state.lock();
+            if state.tensor.identity() == tensor.identity() {
                 self.change(&mut state, packer, None)?;
-            } else if state.fits.len() < REMEMBERED_SHAPES {
-                state.fits.push(input.to_vec());
             }
         }
         Ok(output)
@@ -99,16 +106,60 @@ impl Weight {
         &self,
         state: &mut State,
         packer: &impl Packer,
-        pack_for: Option<&[i64]>,
+        pack_for: Option<Demand>,
     ) -> Result<()> {
         // The weight is the model's, whichever scope's call happens to convert it.
-        state.tensor = Operation::exempt(|| match pack_for {
-            Some(input) => packer.pack(&state.tensor, input),
+        state.tensor = Operation::exempt(|| match &pack_for {
+            Some(demand) => packer.pack(&state.tensor, &demand.input),
             None => packer.unpack(&state.tensor),
         })?;
-        state.fits = pack_for.into_iter().map(<[i64]>::to_vec).collect();
+        state.packed_for = pack_for;
         (state.streak, state.patience) = (0, state.patience.saturating_mul(4));
         self.bytes.store(Footprint::of_tensor(&state.tensor).bytes(), Relaxed);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::torch::{DType, Device};
+
+    const PLAIN: i64 = 1000;
+    const PADDED: i64 = 1008;
+
+    fn bytes(count: i64) -> Result<Tensor> {
+        Tensor::empty(&[count], DType::UINT8, Device::CPU)
+    }
+
+    struct Padding;
+
+    impl Packer for Padding {
+        fn pack(&self, _: &Tensor, _: &[i64]) -> Result<Tensor> {
+            bytes(PADDED)
+        }
+
+        fn unpack(&self, _: &Tensor) -> Result<Tensor> {
+            bytes(PLAIN)
+        }
+    }
+
+    /// The weight's size after a call whose kernel allocates `scratch` bytes.
+    fn size_after(weight: &Weight, rows: i64, team_size: usize, scratch: i64) -> i64 {
+        runtime::enter(team_size);
+        let call = || weight.run(&Padding, &[rows], true, false, |_| bytes(scratch));
+        Operation::measure(call).0.value.unwrap();
+        weight.bytes() as i64
+    }
+
+    #[test]
+    fn a_weight_that_gets_copied_for_another_shape_or_team_is_unpacked() {
+        crate::start(crate::Host { max_heap: 0, processors: 2 }).unwrap();
+        for (rows, team_size) in [(2, 2), (1, 1)] {
+            let weight = Weight::new(bytes(PLAIN).unwrap());
+            assert_eq!(size_after(&weight, 1, 2, PLAIN), PADDED);
+            assert_eq!(size_after(&weight, rows, team_size, PLAIN - 1), PADDED);
+            assert_eq!(size_after(&weight, rows, team_size, PLAIN), PLAIN);
+        }
     }
 }

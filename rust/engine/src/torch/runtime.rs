@@ -60,6 +60,11 @@ pub fn enter(team_size: usize) {
     }
 }
 
+/// The team that this thread last entered with.
+pub(crate) fn team_size() -> usize {
+    TEAM_SIZE.get()
+}
+
 /// What libtorch would use by itself: `OMP_NUM_THREADS`, or the physical cores. Valid only on a
 /// thread that has not called [`enter`].
 pub(crate) fn default_team_size() -> usize {
