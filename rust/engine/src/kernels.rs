@@ -20,7 +20,7 @@ use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 pub(crate) use activation::Activation;
 pub(crate) use attention::ATTENTION;
-pub(crate) use convolution::{CONVOLUTION, Geometry, begin_call, in_layout};
+pub(crate) use convolution::{CONVOLUTION, Geometry, begin_call};
 pub(crate) use fold::Norm;
 pub(crate) use layer::Layer;
 pub(crate) use linear::LINEAR;

@@ -21,7 +21,7 @@ use crate::footprint::Footprint;
 use crate::handles::{Handle, Resource};
 use crate::kernels::Layer;
 use crate::report::Largest;
-use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value, runtime};
+use crate::torch::{Device, IValue, Tag, Tensor, Value, runtime};
 use crate::wire::Writer;
 use crate::{Error, Kind, Result, Scope, cuda};
 
@@ -120,11 +120,10 @@ impl Model {
 
     /// A copy of one of the model's tensors, with the values that the file gave it.
     pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
-        static CLONE: Operator = Operator::new("aten::clone");
         match self.layers.get(&tensor.identity()) {
             Some(layer) => layer.original_weight(),
             None => {
-                let copy = CLONE.tensor([tensor.into(), Value::none()])?;
+                let copy = tensor.duplicate()?;
                 cuda::finish_computing(copy.device()).map(|()| copy)
             }
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 use torchscope_memory::os;
 
 use crate::error::bail;
-use crate::torch::{Archive, Device, Operator, Runner, Stack, Tensor, Value};
+use crate::torch::{Archive, Device, Runner, Stack, Tensor};
 use crate::{Result, schedule};
 use contract::Contract;
 use structure::Structure;
@@ -99,11 +99,10 @@ impl Package {
 
 /// An output may be a view of the package's own memory, which does not keep that alive.
 fn owned(output: Tensor) -> Result<Tensor> {
-    static CLONE: Operator = Operator::new("aten::clone");
     if output.storage().is_some_and(|storage| storage.is_ours()) {
         return Ok(output);
     }
-    CLONE.tensor([output.into(), Value::none()])
+    output.duplicate()
 }
 
 /// Running code for another processor would end the JVM with an illegal instruction.

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{IValue, Primitive, Tag, Tensor};
+use crate::torch::{Arithmetic, IValue, Primitive, Tag, Tensor};
 
 pub(crate) static ATTENTION: Primitive = Primitive {
     schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \
@@ -36,16 +36,15 @@ struct Attention<'a> {
 
 impl Attention<'_> {
     fn written_out(&self) -> Result<tch::Tensor> {
-        let mut scores = self.queries.f_matmul(&self.keys)?;
-        scores = match (self.scale.as_tensor(), self.scale.as_number()) {
-            (Some(scale), _) if self.divides => scores.f_div(&scale)?,
-            (Some(scale), _) => scores.f_mul(&scale)?,
-            (None, Some(scale)) if self.divides => scores.f_div_scalar(scale)?,
-            (None, Some(scale)) => scores.f_mul_scalar(scale)?,
-            (None, None) => scores,
-        };
+        let mut scores = Tensor::from(self.queries.f_matmul(&self.keys)?);
+        let scaling = if self.divides { Arithmetic::Divide } else { Arithmetic::Multiply };
+        if let Some(scale) = self.scale.as_tensor() {
+            scores = scores.with_tensor(scaling, &scale)?;
+        } else if self.scale.as_number().is_some() {
+            scores = scores.with_number(scaling, self.scale)?;
+        }
         if let Some(mask) = &self.mask {
-            scores = scores.f_add(mask)?;
+            scores = scores.f_add(mask)?.into();
         }
         Ok(scores.f_softmax(-1, None)?.f_matmul(&self.values)?)
     }

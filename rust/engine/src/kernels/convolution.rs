@@ -78,16 +78,6 @@ fn screen(image: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// The same values, contiguous in one layout or the other.
-pub(crate) fn in_layout(tensor: Tensor, channels_last: bool) -> Result<Tensor> {
-    static CONTIGUOUS: Operator = Operator::new("aten::contiguous");
-    if !tensor.is_strided() {
-        return Ok(tensor);
-    }
-    let memory_format: i64 = if channels_last && tensor.sizes()?.len() == 4 { 2 } else { 0 };
-    CONTIGUOUS.tensor([tensor.into(), memory_format.into()])
-}
-
 fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor> {
     let layer = &*kernel.layer;
     let Some(geometry) = &layer.geometry else {
@@ -104,11 +94,11 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
 
     // Converting on both sides would cost more than the fused kernel saves.
     let stays_plain = kernel.stands_alone.load(Relaxed) && !input.suggests_channels_last();
-    if let Some(weight) = layer.weight.if_plain().filter(|_| stays_plain) {
+    if stays_plain && let Some(weight) = layer.weight.if_plain() {
         return with_pytorch(kernel, geometry, input, &weight, addend.as_ref());
     }
 
-    let input = in_layout(input.clone(), true)?;
+    let input = input.in_layout(true)?;
     if !kernel.input_is_screened {
         screen(&input)?;
     }
@@ -116,7 +106,7 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
         other.is_cpu_float() && other.sizes().is_ok_and(|sizes| sizes == output_sizes)
     });
     let addend = match addend {
-        Some(other) if addend_fits => Some(in_layout(other, true)?),
+        Some(other) if addend_fits => Some(other.in_layout(true)?),
         other => other,
     };
     match &addend {

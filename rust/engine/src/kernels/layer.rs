@@ -1,6 +1,6 @@
 //! The parameters of a convolution or a linear layer, shared by every place that uses them.
 
-use super::convolution::{Geometry, in_layout, is_tame};
+use super::convolution::{Geometry, is_tame};
 use super::fold::{Fold, Norm};
 use super::linear;
 use super::packing::{Packer, Weight};
@@ -45,7 +45,7 @@ impl Layer {
         norm: Option<&Norm>,
     ) -> Result<Option<Self>> {
         let was_channels_last = weight.suggests_channels_last();
-        let mut data = in_layout(weight.alias()?, false)?;
+        let mut data = weight.alias()?.in_layout(false)?;
         // oneDNN's activations would hide the NaN that these give.
         let is_wild = |tensor: &Tensor| !tensor.elements().is_ok_and(is_tame);
         if geometry.is_some() && (is_wild(&data) || bias.as_ref().is_some_and(is_wild)) {
@@ -83,7 +83,7 @@ impl Layer {
         let mut copy = Tensor::empty(&self.sizes, DType::FLOAT32, Device::CPU)?;
         copy.f_copy_(&*self.weight.plain(self)?)?;
         self.fold.as_ref().map_or(Ok(()), |fold| fold.undo(&mut copy))?;
-        in_layout(copy, self.was_channels_last)
+        copy.in_layout(self.was_channels_last)
     }
 
     pub fn add_to(&self, footprint: &mut Footprint) {
@@ -110,6 +110,6 @@ impl Packer for Layer {
         static TO_DENSE: Operator = Operator::new("aten::_to_dense");
         let dense = TO_DENSE.tensor([packed.into(), Value::none(), Value::none()])?;
         // Given channels-last weights, libtorch's oneDNN convolution need not copy them first.
-        in_layout(dense.f_reshape(&self.sizes)?.into(), self.is_convolution())
+        Tensor::from(dense.f_reshape(&self.sizes)?).in_layout(self.is_convolution())
     }
 }

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{DType, Operator, Stack, Tensor, Value};
+use crate::torch::{DType, Stack, Tensor, Value};
 
 pub(crate) struct Contract {
     inputs: Vec<Input>,
@@ -148,7 +148,6 @@ impl Input {
     }
 
     fn conform(&self, path: &str, tensor: &Tensor, symbols: &HashMap<&str, i64>) -> Result<Value> {
-        static CONTIGUOUS: Operator = Operator::new("aten::contiguous");
         let sizes = tensor.sizes()?;
         for (axis, (expression, &size)) in self.sizes.iter().zip(sizes).enumerate() {
             // What cannot be worked out must at least be the same wherever it stands.
@@ -164,7 +163,7 @@ impl Input {
         let strides: Option<Vec<_>> =
             self.strides.iter().map(|stride| evaluate(stride, symbols)).collect();
         match strides.filter(|strides| !strides.is_empty()) {
-            None => CONTIGUOUS.call([tensor.into(), 0_i64.into()]),
+            None => Ok(tensor.in_layout(false)?.into()),
             Some(strides)
                 if tensor
                     .stride()

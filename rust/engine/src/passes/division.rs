@@ -1,9 +1,9 @@
 //! Guards the integer divisions that libtorch leaves to the processor, whose trap would end the JVM.
 
 use super::patterns::{base_kind, constant};
-use crate::Result;
 use crate::error::bail;
 use crate::torch::{DType, IValue, Node, Operator, Primitive, Tensor, Value, guard_operator};
+use crate::{Error, Result};
 
 const OVERFLOW: &str = "OverflowError: the lowest integer cannot be divided by -1";
 
@@ -71,7 +71,7 @@ fn overflows(dividend: &IValue, divisor: &IValue) -> Result<bool> {
     let Some(dividend) = dividend.as_tensor() else { return Ok(false) };
     let divisor = match (divisor.as_tensor(), divisor.as_int()) {
         (Some(tensor), _) => tensor,
-        (None, Some(number)) => tch::Tensor::from(number).into(),
+        (None, Some(number)) => scalar(number)?,
         (None, None) => return Ok(false),
     };
     if dividend.f_is_floating_point()?
@@ -86,11 +86,15 @@ fn overflows(dividend: &IValue, divisor: &IValue) -> Result<bool> {
         DType::INT64 => (tch::Kind::Int64, i64::MIN),
         _ => return Ok(false),
     };
-    let traps = dividend
-        .f_to_kind(kind)?
-        .f_eq(lowest)?
-        .f_logical_and(&divisor.f_to_kind(kind)?.f_eq(-1)?)?;
+    let equals = |tensor: &Tensor, number| {
+        Ok::<_, Error>(tensor.f_to_kind(kind)?.f_eq_tensor(&*scalar(number)?)?)
+    };
+    let traps = equals(&dividend, lowest)?.f_logical_and(&equals(&divisor, -1)?)?;
     Ok(traps.f_any()?.f_int64_value(&[])? != 0)
+}
+
+fn scalar(number: i64) -> Result<Tensor> {
+    Ok(tch::Tensor::f_from_slice(&[number])?.f_squeeze()?.into())
 }
 
 fn result_type(a: &Tensor, b: &Tensor) -> Result<DType> {

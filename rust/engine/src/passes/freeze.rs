@@ -43,7 +43,7 @@ pub(super) fn attributes(
 /// Other uses stay reads of the attribute: libtorch takes a write to a constant for dead code.
 fn is_layer_parameter(&(user, position): &(&Node, usize)) -> bool {
     let is_layer = CONVOLUTIONS.contains(&user.kind())
-        || matches!(user.kind(), "aten::linear" | "aten::batch_norm");
+        || matches!(user.kind(), "aten::conv_transpose2d" | "aten::linear" | "aten::batch_norm");
     is_layer && position > 0 && !has_out(user)
 }
 

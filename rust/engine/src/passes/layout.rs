@@ -40,7 +40,7 @@ pub(super) static LAYOUT_OF_RESULT: Primitive = Primitive {
 
 fn restore(image: Tensor, channels_last: bool) -> Result<Tensor> {
     let image = if channels_last { image } else { with_contiguous_rows(image)? };
-    let image = kernels::in_layout(image, channels_last)?;
+    let image = image.in_layout(channels_last)?;
     match *image.sizes().unwrap_or_default() {
         // A shape that fits both layouts keeps its strides, and later operators go by those.
         [batch, channels, height, width]
@@ -221,12 +221,21 @@ fn layout_source(node: &Node) -> Option<&Wire> {
         | "aten::mul"
         | "aten::div" => true,
         "aten::mean" => constant(node, "keepdim")?.as_bool()?,
+        "aten::conv_transpose2d" => has_plain_filters(node),
+        "aten::_convolution" => constant(node, "transposed")?.as_bool()? && has_plain_filters(node),
         _ => activation_of(node).is_some(),
     };
     // In place, the result is the input under another name, so it must be the only name in use.
     let is_sole_name = !is_in_place(node) || first.sole_user().is_some();
     (keeps_layout && is_sole_name && !has_out(node) && first.type_of().kind() == TypeKind::Tensor)
         .then_some(first)
+}
+
+/// Channels-last filters would make the result so, whatever the input is.
+fn has_plain_filters(convolution: &Node) -> bool {
+    convolution.argument("weight").and_then(Wire::constant_tensor).is_some_and(|weight| {
+        weight.sizes().is_ok_and(|sizes| sizes.len() == 4) && !weight.suggests_channels_last()
+    })
 }
 
 /// The node that makes the list which a `cat` alone uses.

@@ -6,48 +6,38 @@
 use super::patterns::{constant, has_out};
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{DType, Device, Graph, Primitive, Tensor, TypeKind};
+use crate::torch::{Arithmetic, DType, Device, Graph, Primitive, Tensor, TypeKind};
 
-const OPERATORS: [&str; 4] = ["aten::add", "aten::sub", "aten::mul", "aten::div"];
+const OPERATORS: [(&str, Arithmetic); 4] = [
+    ("aten::add", Arithmetic::Add),
+    ("aten::sub", Arithmetic::Subtract),
+    ("aten::mul", Arithmetic::Multiply),
+    ("aten::div", Arithmetic::Divide),
+];
 
 pub(super) static WITH_NUMBER: Primitive = Primitive {
     schema: "torchscope::with_number(int operation, Tensor tensor, Scalar number) -> Tensor",
     is_pure: true,
     body: |arguments| {
-        let (operation, number) = (arguments[0].as_int(), arguments[2]);
+        let (_, operation) = OPERATORS[arguments[0].as_int().unwrap_or_default() as usize];
+        let number = arguments[2];
         let Some(tensor) = arguments[1].as_tensor() else {
             bail!(Execution, "the input is an undefined tensor")
         };
-        let result = if tensor.is_cpu_float() {
-            let mut other = Tensor::empty(&[], DType::FLOAT32, Device::CPU)?;
-            other.elements_mut()?[0] = number
-                .as_int()
-                .map_or(number.as_double().unwrap_or_default() as f32, |whole| whole as f32);
-            match operation {
-                Some(0) => tensor.f_add(&other),
-                Some(1) => tensor.f_sub(&other),
-                Some(2) => tensor.f_mul(&other),
-                _ => tensor.f_div(&other),
-            }
-        } else {
-            let other = number.as_int().map_or_else(
-                || tch::Scalar::from(number.as_double().unwrap_or_default()),
-                Into::into,
-            );
-            match operation {
-                Some(0) => tensor.f_add_scalar(other),
-                Some(1) => tensor.f_sub_scalar(other),
-                Some(2) => tensor.f_mul_scalar(other),
-                _ => tensor.f_div_scalar(other),
-            }
-        };
-        Ok(Tensor::from(result?).into())
+        if !tensor.is_cpu_float() {
+            return Ok(tensor.with_number(operation, number)?.into());
+        }
+        let mut other = Tensor::empty(&[], DType::FLOAT32, Device::CPU)?;
+        other.elements_mut()?[0] = number
+            .as_int()
+            .map_or(number.as_double().unwrap_or_default() as f32, |whole| whole as f32);
+        Ok(tensor.with_tensor(operation, &other)?.into())
     },
 };
 
 pub(super) fn specialize(graph: &mut Graph) -> Result<()> {
     for node in graph.body().own_nodes() {
-        let Some(operation) = OPERATORS.iter().position(|&kind| kind == node.kind()) else {
+        let Some(operation) = OPERATORS.iter().position(|&(kind, _)| kind == node.kind()) else {
             continue;
         };
         let (Some(tensor), Some(number), Some(output)) =

@@ -107,6 +107,10 @@ class OptimizationTest extends Balanced {
     assertThatExceptionOfType(ModelExecutionException.class)
         .isThrownBy(() -> model.forward(scope, scope.zeros(DType.FLOAT64, 1, 16, 8, 8)))
         .withMessageContaining("Input type (double)");
+    TorchModel arithmetic = compile("def forward(self, x): return x - 1");
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> arithmetic.forward(scope, scope.scalar(true)))
+        .withMessageContaining("Subtraction, the `-` operator, with a bool tensor");
     assertThat(model.forward(scope, image(0, 8, 8)).asTensor().shape())
         .containsExactly(0, 16, 8, 8);
   }

@@ -6,7 +6,9 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Jvm;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.function.Function;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.BeforeAll;
@@ -67,6 +69,31 @@ class AllocationFailureTest extends Balanced {
     assertThat(failEachOf(model, request -> new Object[] {request.scalar(2f)}))
         .isGreaterThanOrEqualTo(5);
     assertThat(model.forward(scope, scope.scalar(2f)).asTensor().toFloatArray()).containsExactly(4);
+  }
+
+  /** A panic inside an operator is caught, so it would show only on standard error. */
+  @Test
+  void ofAnOperatorThatTakesANumber() throws Exception {
+    assertThat(Jvm.start(List.of(), WithNumbers.class).finish(0)).doesNotContain("panicked");
+  }
+
+  static final class WithNumbers {
+    private WithNumbers() {}
+
+    public static void main(String[] args) {
+      String source =
+          """
+          def forward(self, n, q, by: int):
+              attended = torch.softmax(q @ q.transpose(2, 3) / 2.0, -1) @ q
+              return (n + 1 - 2) * 3 / 4, torch.div(n, by, rounding_mode="trunc"), attended
+          """;
+      try (TorchModel model = TorchModel.compile(source)) {
+        failEachOf(
+            model,
+            request ->
+                new Object[] {request.scalar(2L), request.zeros(DType.FLOAT32, 1, 1, 2, 2), -1});
+      }
+    }
   }
 
   private static int failEachOf(TorchModel model, Function<TensorScope, Object[]> arguments) {
