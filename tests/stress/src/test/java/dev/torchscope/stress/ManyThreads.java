@@ -6,6 +6,7 @@ import dev.torchscope.DType;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
 import dev.torchscope.support.Trace;
@@ -13,8 +14,9 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.function.IntConsumer;
+import java.util.stream.IntStream;
 
-/** ResNet-50 from many threads, against the same from two. */
+/** Calls from many threads. ResNet-50 is held against the same from two. */
 final class ManyThreads {
   private static final int CROWD = 200;
 
@@ -40,10 +42,37 @@ final class ManyThreads {
             Threads.run(
                 Executors.newFixedThreadPool(50),
                 count,
-                index ->
-                    CompletableFuture.runAsync(
-                            () -> request.accept(index), task -> new Thread(task).start())
-                        .join()));
+                index -> onNewThread(() -> request.accept(index))));
+  }
+
+  /** Tiny calls run on their callers' threads, where MKL keeps buffers for its matrix products. */
+  static void tiny() throws Exception {
+    ExecutorService crowd = Executors.newFixedThreadPool(CROWD);
+    try (TorchModel model = Fixtures.load("mlp-scripted.pt")) {
+      Runnable request =
+          () ->
+              Scenarios.requests(
+                  3, scope -> model.forward(scope, scope.zeros(DType.FLOAT32, 16, 64)));
+      IntStream.range(0, 2000).forEach(warmUp -> onNewThread(request));
+      Gauges.assertFlat(
+          "tiny calls from short-lived threads",
+          10 * Gauges.MIB,
+          () ->
+              IntStream.range(0, Scenarios.length(5000, 50_000))
+                  .forEach(i -> onNewThread(request)));
+      Gauges.assertFlat(
+          "tiny calls from 200 pool threads",
+          50 * Gauges.MIB,
+          () ->
+              IntStream.range(0, 10 * CROWD)
+                  .forEach(i -> CompletableFuture.runAsync(request, crowd).join()));
+    } finally {
+      crowd.shutdown();
+    }
+  }
+
+  private static void onNewThread(Runnable work) {
+    CompletableFuture.runAsync(work, task -> new Thread(task).start()).join();
   }
 
   static void virtual() throws Exception {

@@ -25,6 +25,7 @@ final class Scenarios {
       case "hoarding" -> Pressure.hoarding();
       case "decoder" -> Pressure.decoder();
       case "overload" -> Pressure.overload();
+      case "tinyCallers" -> ManyThreads.tiny();
       case "poolThreads" -> ManyThreads.pool();
       case "shortLivedThreads" -> ManyThreads.shortLived();
       case "virtualThreads" -> ManyThreads.virtual();

@@ -26,6 +26,7 @@ class SoakTest {
         "changingShapes",
         "failingCalls",
         "tinyCalls",
+        "tinyCallers",
         "modelChurn",
         "hoarding",
         "decoder",
