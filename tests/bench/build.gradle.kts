@@ -69,8 +69,7 @@ tasks.register<JavaExec>("benchWide") {
 
 tasks.register<JavaExec>("benchApi") {
     description = "Times transfers, containers, strings and the report."
-    mainClass = "org.openjdk.jmh.Main"
-    args("ApiBenchmark")
+    mainClass = "dev.torchscope.bench.ApiTable"
 }
 
 val soakChart = tasks.register<JavaExec>("soakChart") {

@@ -1,12 +1,14 @@
 // The baseline: whole requests in bare C++ on stock libtorch, with its own allocator and settings.
-// Usage: stock MODEL THREADS ROUND SECONDS < requests, with one request a line: "float|tokens SIZE...".
-// Each thread works through the requests in turn, ROUND at a time. It prints the mean nanoseconds for one.
+// Usage: stock MODEL THREADS ROUND ITERATIONS MILLISECONDS < requests, with one request a line: "float|tokens SIZE...".
+// Each thread works through the requests in turn, ROUND at a time. It prints the nanoseconds for one
+// in the median iteration.
 
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <iostream>
@@ -18,6 +20,8 @@
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr int WARM_UPS = 4;
 
 struct Request {
   bool is_tokens;
@@ -59,10 +63,10 @@ std::vector<float> serve(const Model& model, const Request& request) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 5) return 2;
+  if (argc != 6) return 2;
   const auto model = load(argv[1]);
-  const int threads = std::stoi(argv[2]), round = std::stoi(argv[3]);
-  const std::chrono::duration<double> phase(std::stod(argv[4]));
+  const int threads = std::stoi(argv[2]), round = std::stoi(argv[3]), iterations = std::stoi(argv[4]);
+  const std::chrono::milliseconds iteration(std::stoi(argv[5]));
   std::vector<Request> requests;
   for (std::string line, kind; std::getline(std::cin, line);) {
     std::istringstream words(line);
@@ -73,14 +77,18 @@ int main(int argc, char** argv) {
   std::vector<double> nanos(threads);
   auto work = [&](int thread) {
     size_t next = 0;
-    for (int least : {4, 3}) {  // A phase to warm up, then the one that counts.
+    std::vector<double> times;
+    for (int turn = -WARM_UPS; turn < iterations; turn++) {
       const auto start = Clock::now();
       const size_t first = next;
-      while (Clock::now() - start < phase || next - first < size_t(least)) {
+      while (Clock::now() - start < iteration) {
         for (int i = 0; i < round; i++) serve(model, requests[next++ % requests.size()]);
       }
-      nanos[thread] = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / (next - first);
+      const std::chrono::duration<double, std::nano> taken = Clock::now() - start;
+      if (turn >= 0) times.push_back(taken.count() / (next - first));
     }
+    std::ranges::sort(times);
+    nanos[thread] = times[times.size() / 2];
   };
   {
     std::vector<std::jthread> callers;

@@ -32,7 +32,7 @@ import org.openjdk.jmh.annotations.Warmup;
 @Measurement(iterations = 4, time = 500, timeUnit = TimeUnit.MILLISECONDS)
 @SuppressWarnings("NullAway.Init") // JMH fills in the parameter and calls the set-up.
 public class ApiBenchmark {
-  /** Elements, entries, characters or tensors. The transfers move this many times 256 bytes. */
+  /** Elements, entries, characters or tensors. */
   @Param({"8", "65536"})
   public int size;
 
@@ -45,9 +45,6 @@ public class ApiBenchmark {
           def tensors(self, x: List[Tensor]): return x
           """);
   private final TensorScope held = TensorScope.open();
-  private float[] source;
-  private float[] middle;
-  private float[] target;
   private int[] ints;
   private Map<String, Double> entries;
   private String text;
@@ -57,28 +54,11 @@ public class ApiBenchmark {
 
   @Setup
   public void prepare() {
-    source = new float[64 * size];
-    middle = source.clone();
-    target = source.clone();
     ints = IntStream.range(0, size).toArray();
     entries =
         IntStream.range(0, size).boxed().collect(Collectors.toMap(i -> "key " + i, i -> i / 2.0));
     text = "abcdefgé".repeat(size / 8);
     tensors = IntStream.range(0, size).mapToObj(i -> held.scalar((long) i)).toList();
-  }
-
-  @Benchmark
-  public float[] transfer() {
-    try (TensorScope scope = TensorScope.open()) {
-      return scope.tensor(source).copyTo(target);
-    }
-  }
-
-  @Benchmark
-  public float[] transferAsTwoMemoryCopies() {
-    System.arraycopy(source, 0, middle, 0, source.length);
-    System.arraycopy(middle, 0, target, 0, source.length);
-    return target;
   }
 
   @Benchmark

@@ -25,6 +25,8 @@ import org.openjdk.jmh.runner.options.VerboseMode;
 /** Prints a Markdown table of times and ratios. Takes a pattern for the rows. */
 public final class PeerTable {
   private static final List<Workload> STARTS = List.of(Workload.RESNET_1, Workload.MINILM_1X32);
+  private static final int ITERATIONS = 7;
+  private static final TimeValue ITERATION = TimeValue.milliseconds(500);
 
   private PeerTable() {}
 
@@ -41,7 +43,7 @@ public final class PeerTable {
     }
     for (String phase : List.of("loading", "firstThreeCalls")) {
       for (Workload workload : STARTS) {
-        if (only.matcher(phase + " " + workload).matches() || only.pattern().isEmpty()) {
+        if (only.matcher(phase).find()) {
           row(phase + " " + workload, phase, workload, Double.NaN);
         }
       }
@@ -88,8 +90,10 @@ public final class PeerTable {
             .shouldFailOnError(true)
             .verbosity(VerboseMode.SILENT);
     if (benchmark.equals("steady")) {
-      options.mode(Mode.AverageTime).forks(1).warmupIterations(2).measurementIterations(3);
-      options.warmupTime(TimeValue.seconds(1)).measurementTime(TimeValue.milliseconds(600));
+      // The JIT compiler needs seconds when the callers leave it no processor.
+      options.mode(Mode.AverageTime).forks(1).warmupTime(TimeValue.seconds(1));
+      options.warmupIterations(workload.isTiny() ? 6 : 3);
+      options.measurementIterations(ITERATIONS).measurementTime(ITERATION);
     } else {
       options.mode(Mode.SingleShotTime).forks(3).warmupIterations(0).measurementIterations(1);
     }
@@ -114,14 +118,15 @@ public final class PeerTable {
 
   private static double stock(Workload workload) throws IOException, InterruptedException {
     // The tiniest calls go in rounds, so that reading the clock does not count.
-    int round = workload.name().matches("ADD.*|MLP.*") ? 1000 : workload.round();
+    int round = workload.isTiny() ? 1000 : workload.round();
     Process process =
         new ProcessBuilder(
                 System.getProperty("project.stock"),
                 workload.model().toString(),
                 "" + workload.threads,
                 "" + round,
-                "2")
+                "" + ITERATIONS,
+                "" + ITERATION.convertTo(TimeUnit.MILLISECONDS))
             .redirectError(ProcessBuilder.Redirect.INHERIT)
             .start();
     try (PrintStream requests = new PrintStream(process.getOutputStream(), false, UTF_8)) {

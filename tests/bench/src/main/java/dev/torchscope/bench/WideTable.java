@@ -9,19 +9,12 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
-/**
- * Compares AUTO with NONE on models that the passes were not tuned on. The two take turns in one
- * JVM, because the differences of interest are smaller than the machine's drift between JVMs.
- */
+/** Compares AUTO with NONE on many architectures. Takes a pattern for the models. */
 public final class WideTable {
-  private static final int TURNS = 9;
-  private static final long TURN_NANOS = 60_000_000;
-
   private WideTable() {}
 
   public static void main(String[] args) throws IOException {
@@ -43,20 +36,8 @@ public final class WideTable {
 
   private static void compare(String title, List<Path> files) {
     try (TensorScope scope = TensorScope.open()) {
-      Runnable none = caller(files, Optimization.NONE, scope);
-      Runnable auto = caller(files, Optimization.AUTO, scope);
-      double[] noneNanos = new double[TURNS];
-      double[] autoNanos = new double[TURNS];
-      for (int turn = 0; turn < TURNS; turn++) {
-        noneNanos[turn] = time(none);
-        autoNanos[turn] = time(auto);
-      }
-      System.out.printf(
-          "| %s | %s | %s | %s |%n",
-          title,
-          PeerTable.time(median(noneNanos)),
-          PeerTable.time(median(autoNanos)),
-          PeerTable.ratio(median(noneNanos) / median(autoNanos)));
+      Turns.compare(
+          title, caller(files, Optimization.NONE, scope), caller(files, Optimization.AUTO, scope));
     }
   }
 
@@ -74,19 +55,5 @@ public final class WideTable {
       }
     }
     return () -> calls.forEach(Runnable::run);
-  }
-
-  private static double time(Runnable work) {
-    long start = System.nanoTime();
-    int runs = 0;
-    do {
-      work.run();
-      runs++;
-    } while (System.nanoTime() - start < TURN_NANOS);
-    return (System.nanoTime() - start) / (double) runs;
-  }
-
-  private static double median(double[] values) {
-    return Arrays.stream(values).sorted().toArray()[values.length / 2];
   }
 }

@@ -54,6 +54,10 @@ public enum Workload {
     return file.endsWith(".pt2");
   }
 
+  boolean isTiny() {
+    return file.startsWith("add_one") || file.startsWith("mlp");
+  }
+
   boolean takesTokens() {
     return file.startsWith("minilm");
   }
