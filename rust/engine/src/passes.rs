@@ -10,6 +10,7 @@ mod division;
 mod effects;
 mod freeze;
 mod fuse;
+mod indices;
 mod layout;
 mod patterns;
 mod scalars;
@@ -32,6 +33,7 @@ pub(crate) fn install() -> Result<()> {
 
 static PRIMITIVES: &[&Primitive] = &[
     &division::DIVISOR,
+    &indices::INDICES,
     &checkpoints::CHECKPOINT,
     &layout::IS_CHANNELS_LAST,
     &scalars::WITH_NUMBER,
@@ -70,6 +72,9 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         let nodes = function.source()?.walk();
         division::guard_tensors(&nodes)?;
         checkpoints::insert(&nodes, settings.device)?;
+        if settings.device.is_cuda() {
+            indices::guard(&nodes)?;
+        }
         if settings.was_saved_on_gpu {
             devices::retarget(&nodes, settings.device)?;
         }

@@ -1,44 +1,18 @@
 package dev.torchscope.gpu;
 
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
-
 import dev.torchscope.Device;
-import dev.torchscope.MemoryLimitException;
-import dev.torchscope.ModelOptions;
 import dev.torchscope.NativeMemory;
-import dev.torchscope.Tensor;
-import dev.torchscope.TensorScope;
-import dev.torchscope.TorchModel;
-import dev.torchscope.support.Case;
-import dev.torchscope.support.Fixtures;
-import dev.torchscope.support.Gauges;
-import dev.torchscope.support.Threads;
 import dev.torchscope.support.Trace;
-import java.nio.file.Path;
 import java.util.LinkedHashMap;
-import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.Random;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.IntConsumer;
-import java.util.stream.IntStream;
-import java.util.stream.LongStream;
 
 /** What must hold on a device. They run on the CPU too, which tests the checks themselves. */
 final class Checks {
-  private final Device device;
-  private final ModelOptions options;
-
-  Checks(Device device) {
-    this.device = device;
-    this.options = ModelOptions.defaults().withDevice(device);
-  }
+  private Checks() {}
 
   /** Why the device cannot be used, if it cannot. */
-  Optional<String> obstacle() {
+  static Optional<String> obstacle(Device device) {
     try {
       NativeMemory.outstandingBytes(device);
       return Optional.empty();
@@ -47,122 +21,20 @@ final class Checks {
     }
   }
 
-  Map<String, Trace.Work> all() {
+  static Map<String, Trace.Work> on(Device device) {
+    Behaviour behaviour = new Behaviour(device);
+    Loads loads = new Loads(device);
     Map<String, Trace.Work> checks = new LinkedHashMap<>();
-    checks.put("results", this::results);
-    checks.put("changing shapes", () -> assertFlatUnderLoad("changing shapes", 3, 400, 256));
-    checks.put("200 threads", () -> assertFlatUnderLoad("200 threads", 200, 10, 96));
-    checks.put("model churn", this::churn);
-    checks.put("overload", this::overload);
+    checks.put("tensors", behaviour::tensors);
+    checks.put("figures", behaviour::figures);
+    checks.put("results", behaviour::results);
+    checks.put("concurrent results", behaviour::concurrentResults);
+    checks.put("timeout", behaviour::timeout);
+    checks.put("overload", loads::overload);
+    checks.put("model churn", loads::churn);
+    checks.put("changing shapes", loads::changingShapes);
+    checks.put("200 threads", loads::manyThreads);
+    checks.put("bad index", behaviour::badIndex);
     return checks;
-  }
-
-  private void results() {
-    // cuDNN's convolutions use TF32 by default, which keeps ten bits.
-    double tolerance = device.isCuda() ? 1e-2 : Case.TOLERANCE;
-    for (String name :
-        List.of("residual", "depthwise", "unet", "audio", "recurrent", "recommender")) {
-      compare(Fixtures.path("architectures/" + name + "-scripted.pt"), tolerance);
-      compare(Fixtures.path("architectures/" + name + "-traced.pt"), tolerance);
-    }
-    compare(Fixtures.path(Fixtures.IMAGE_SERVICE), tolerance);
-  }
-
-  private void compare(Path file, double tolerance) {
-    try (TorchModel model = TorchModel.load(file, options);
-        TorchModel onCpu = TorchModel.load(file);
-        TensorScope scope = TensorScope.open()) {
-      for (Case each : Case.of(file)) {
-        each.verify(model, tolerance);
-        Tensor result = Case.tensorsIn(model.forward(scope, each.arguments(scope))).get(0);
-        assertThat(result.device()).isEqualTo(device);
-        Case.assertClose(
-            result, Case.tensorsIn(onCpu.forward(scope, each.arguments(scope))).get(0), tolerance);
-      }
-    }
-  }
-
-  private void assertFlatUnderLoad(String what, int threads, int callsEach, int side)
-      throws Exception {
-    try (TorchModel model = imageService()) {
-      AtomicInteger calls = new AtomicInteger();
-      AtomicLong halfWay = new AtomicLong();
-      int each = device.isCuda() ? 10 * callsEach : callsEach;
-      IntConsumer caller =
-          thread -> {
-            Random random = new Random(thread);
-            for (int i = 0; i < each; i++) {
-              request(model, random.nextInt(side / 2, side), random.nextInt(side / 2, side));
-              if (calls.incrementAndGet() == threads * each / 2) {
-                halfWay.set(deviceBytes());
-              }
-            }
-          };
-      Trace.of(() -> Threads.run(threads, caller)).assertFlatInSecondHalf(what);
-      assertThat(deviceBytes()).isLessThan(halfWay.get() * 5 / 4 + 64 * Gauges.MIB);
-    }
-  }
-
-  private void churn() {
-    IntConsumer cycle =
-        number -> {
-          try (TorchModel model = imageService()) {
-            request(model, 16, 16);
-          }
-        };
-    IntStream.range(0, 100).forEach(cycle);
-    long before = NativeMemory.outstandingBytes(device);
-    Gauges.assertFlat(
-        "model churn", 20 * Gauges.MIB, () -> IntStream.range(0, 1000).forEach(cycle));
-    assertThat(NativeMemory.outstandingBytes(device)).isEqualTo(before);
-  }
-
-  private void overload() {
-    long limit = NativeMemory.limit(device);
-    try (TorchModel model =
-            TorchModel.compile(
-                "def forward(self, x, n: int): return x.new_ones([n]).sum()", options);
-        TensorScope scope = TensorScope.open()) {
-      Tensor x = scope.scalar(0f);
-      assertThatExceptionOfType(MemoryLimitException.class)
-          .isThrownBy(() -> model.forward(scope, x, 1L << 40));
-      NativeMemory.setLimit(device, NativeMemory.outstandingBytes(device) + 64 * Gauges.MIB);
-      assertThatExceptionOfType(MemoryLimitException.class)
-          .isThrownBy(() -> model.forward(scope, x, 1L << 26));
-      assertThat(model.forward(scope, x, 100).asTensor().toFloatArray()).containsExactly(100);
-    } finally {
-      NativeMemory.setLimit(device, limit);
-    }
-  }
-
-  /** The median of a request like the one in stock.py. */
-  double millisecondsPerRequest() {
-    try (TorchModel model = imageService()) {
-      LongStream nanos =
-          LongStream.generate(
-              () -> {
-                long start = System.nanoTime();
-                request(model, 512, 512);
-                return System.nanoTime() - start;
-              });
-      return nanos.limit(21).sorted().toArray()[10] / 1e6;
-    }
-  }
-
-  private TorchModel imageService() {
-    return TorchModel.load(Fixtures.path(Fixtures.IMAGE_SERVICE), options);
-  }
-
-  private long deviceBytes() {
-    return NativeMemory.outstandingBytes(device) + NativeMemory.pooledBytes(device);
-  }
-
-  private static void request(TorchModel model, int height, int width) {
-    try (TensorScope scope = TensorScope.open()) {
-      model
-          .forward(scope, scope.tensor(new float[4 * height * width], 1, 4, height, width))
-          .asTensor()
-          .toFloatArray();
-    }
   }
 }

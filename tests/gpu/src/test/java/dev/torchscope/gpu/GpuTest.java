@@ -11,15 +11,15 @@ import org.junit.jupiter.api.TestFactory;
 
 /** Skipped unless TORCHSCOPE_LIBTORCH names a libtorch with CUDA, and there is a GPU. */
 class GpuTest {
-  private final Checks checks = new Checks(Device.cuda(0));
+  private final Device gpu = Device.cuda(0);
 
   @TestFactory
   Stream<DynamicTest> onTheFirstGpu() {
     return DynamicTest.stream(
-        checks.all().entrySet().stream(),
+        Checks.on(gpu).entrySet().stream(),
         Map.Entry::getKey,
         check -> {
-          checks.obstacle().ifPresent(reason -> abort(reason));
+          Checks.obstacle(gpu).ifPresent(reason -> abort(reason));
           check.getValue().run();
           Balanced.assertEmpty();
         });

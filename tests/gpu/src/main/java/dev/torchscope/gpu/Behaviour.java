@@ -1,0 +1,157 @@
+package dev.torchscope.gpu;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+
+import dev.torchscope.DType;
+import dev.torchscope.DeadlineExceededException;
+import dev.torchscope.Device;
+import dev.torchscope.ModelExecutionException;
+import dev.torchscope.ModelOptions;
+import dev.torchscope.NativeMemory;
+import dev.torchscope.ScopeOptions;
+import dev.torchscope.Tensor;
+import dev.torchscope.TensorScope;
+import dev.torchscope.TorchModel;
+import dev.torchscope.support.Case;
+import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Threads;
+import java.nio.FloatBuffer;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+
+/** Results, figures and errors on a device. */
+final class Behaviour {
+  private final Device device;
+  private final ModelOptions options;
+
+  Behaviour(Device device) {
+    this.device = device;
+    this.options = ModelOptions.defaults().withDevice(device);
+  }
+
+  void tensors() {
+    try (TorchModel turn = TorchModel.compile("def forward(self, x): return x.t()", options);
+        TensorScope scope = TensorScope.open()) {
+      Tensor matrix = scope.tensor(new float[] {1, 2, 3, 4, 5, 6}, 2, 3).to(scope, device);
+      assertThat(matrix.device()).isEqualTo(device);
+      for (DType dtype : List.of(DType.FLOAT16, DType.BFLOAT16, DType.INT64, DType.UINT8)) {
+        Tensor turned = turn.forward(scope, matrix.to(scope, dtype)).asTensor();
+        assertThat(turned.to(scope, DType.FLOAT32).toFloatArray())
+            .containsExactly(1, 4, 2, 5, 3, 6);
+      }
+      turn.forward(scope, matrix).asTensor().copyFrom(1, FloatBuffer.wrap(new float[] {7, 8}));
+      assertThat(matrix.to(scope, Device.cpu()).toFloatArray()).containsExactly(1, 8, 3, 7, 5, 6);
+    }
+  }
+
+  void figures() {
+    long before = NativeMemory.outstandingBytes(device);
+    try (TensorScope scope = TensorScope.open("figures")) {
+      try (Tensor host = scope.zeros(DType.FLOAT32, 1_000_001)) {
+        host.to(scope, device);
+      }
+      assertThat(scope.bytes()).isEqualTo(4_000_004);
+      assertThat(NativeMemory.outstandingBytes(device) - before).isEqualTo(4_000_004);
+      assertThat(NativeMemory.report().toString()).contains(device + ": outstanding");
+    }
+    assertThat(NativeMemory.outstandingBytes(device)).isEqualTo(before);
+    assertThat(NativeMemory.pooledBytes(device)).isGreaterThan(4_000_000);
+    NativeMemory.trim();
+    assertThat(NativeMemory.pooledBytes(device)).isLessThan(4_000_000);
+  }
+
+  void results() {
+    for (String name :
+        List.of("residual", "depthwise", "unet", "audio", "recurrent", "recommender", "decoder")) {
+      compare(Fixtures.path("architectures/" + name + "-scripted.pt"));
+      compare(Fixtures.path("architectures/" + name + "-traced.pt"));
+    }
+    compare(Fixtures.path(Fixtures.IMAGE_SERVICE));
+    try (TorchModel model = TorchModel.load(Fixtures.path("saved_on_gpu.pt"), options);
+        TensorScope scope = TensorScope.open()) {
+      assertThat(model.forward(scope, scope.tensor(new float[] {1, 2})).asTensor().toFloatArray())
+          .containsExactly(12, 23);
+    }
+  }
+
+  private void compare(Path file) {
+    // cuDNN's convolutions use TF32 by default, which keeps ten bits.
+    double tolerance = device.isCuda() ? 1e-2 : Case.TOLERANCE;
+    try (TorchModel model = TorchModel.load(file, options);
+        TorchModel onCpu = TorchModel.load(file);
+        TensorScope scope = TensorScope.open()) {
+      for (Case each : Case.of(file)) {
+        each.verify(model, tolerance);
+        Tensor result = Case.tensorsIn(model.forward(scope, each.arguments(scope))).get(0);
+        assertThat(result.device()).isEqualTo(device);
+        Case.assertClose(
+            result, Case.tensorsIn(onCpu.forward(scope, each.arguments(scope))).get(0), tolerance);
+      }
+    }
+  }
+
+  /** Uploads, computing and downloads are on three streams, and no request may see another's. */
+  void concurrentResults() throws Exception {
+    String source = "def forward(self, x): return (x + 1) * 2 - x";
+    try (TorchModel model = TorchModel.compile(source, options)) {
+      Threads.run(
+          8,
+          thread -> {
+            float[] values = new float[1 << 19];
+            for (int call = 0; call < 100; call++) {
+              Arrays.fill(values, 1000 * thread + call);
+              try (TensorScope scope = TensorScope.open()) {
+                float[] result =
+                    model.forward(scope, scope.tensor(values)).asTensor().toFloatArray();
+                Arrays.fill(values, 1000 * thread + call + 2);
+                assertThat(Arrays.mismatch(result, values)).isEqualTo(-1);
+              }
+            }
+          });
+    }
+  }
+
+  void timeout() {
+    String source =
+        """
+        def forward(self, x, turns: int):
+            for _ in range(turns):
+                x = x + 1
+            return x
+        """;
+    try (TorchModel model = TorchModel.compile(source, options);
+        TensorScope scope = TensorScope.open();
+        TensorScope brief =
+            scope.child(ScopeOptions.defaults().withTimeout(Duration.ofMillis(300)))) {
+      Tensor zero = scope.scalar(0L);
+      assertThatExceptionOfType(DeadlineExceededException.class)
+          .isThrownBy(() -> model.forward(brief, zero, Long.MAX_VALUE));
+      assertThat(model.forward(scope, zero, 5).asTensor().toLongArray()).containsExactly(5);
+    }
+  }
+
+  /** A kernel that is given such an index asserts, which would end all use of the GPU. */
+  void badIndex() {
+    for (String lookup :
+        List.of(
+            "torch.embedding(table, ids)",
+            "torch.embedding_bag(table, ids, ids[:1] * 0)[0]",
+            "table.index_select(0, ids)",
+            "table.gather(-2, ids[:, None])")) {
+      try (TorchModel model =
+              TorchModel.compile("def forward(self, table, ids): return " + lookup, options);
+          TensorScope scope = TensorScope.open()) {
+        Tensor table = scope.tensor(new float[] {10, 20}, 2, 1);
+        for (long wrong : new long[] {2, -3}) {
+          assertThatExceptionOfType(ModelExecutionException.class)
+              .isThrownBy(() -> model.forward(scope, table, scope.tensor(new long[] {0, wrong})));
+        }
+        Tensor found = model.forward(scope, table, scope.tensor(new long[] {1})).asTensor();
+        assertThat(found.toFloatArray()).containsExactly(20);
+      }
+    }
+  }
+}
