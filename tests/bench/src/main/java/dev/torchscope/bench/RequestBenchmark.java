@@ -17,13 +17,17 @@ public class RequestBenchmark {
 
   private List<Request> requests;
 
+  /** Kept, since a model that the collector finds is logged as a leak. */
+  Library.Loaded starter;
+
   public RequestBenchmark() {}
 
   /** Starts the library, so that the model's own loading is what gets timed. */
   @Setup
   public void start() throws Exception {
     requests = workload.requests();
-    library.load(Workload.ADD_ONE.model()).get().serve(Workload.ADD_ONE.requests().get(0));
+    starter = library.load(Workload.ADD_ONE.model());
+    starter.get().serve(Workload.ADD_ONE.requests().get(0));
   }
 
   @State(Scope.Benchmark)
