@@ -32,8 +32,6 @@ inline void await_queued(const Stream& stream) {
   done.synchronize();
 }
 
-inline void record_use(const RawTensor& tensor, const Stream& stream) { tensor.record_stream(stream); }
-
 // Requested bytes now and at their peak, then allocated and reserved bytes.
 inline std::array<int64_t, 4> device_memory(int8_t index) {
   auto stats = c10::getDeviceAllocator(c10::kCUDA)->getDeviceStats(index);

@@ -4,15 +4,17 @@
 //! Copies have a stream for each direction, and overlap with other requests' computing. Every call
 //! and copy waits for its own work, so a tensor that Java can see is complete.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use once_cell::sync::OnceCell;
+use once_cell::sync::{Lazy, OnceCell};
 use torchscope_memory::{Figures, HEAP, os};
 
 use crate::Result;
 use crate::error::{ByteSize, bail};
+use crate::footprint::all_parts;
 use crate::torch::gpu::{self, Stream};
-use crate::torch::{DType, Device, Tensor};
+use crate::torch::{DType, Device, IValue, Stack, Tensor};
 
 struct Gpu {
     compute: Stream,
@@ -21,6 +23,7 @@ struct Gpu {
     limit: AtomicUsize,
 }
 
+static HAS_CUDA: Lazy<bool> = Lazy::new(tch::utils::has_cudart);
 static GPUS: [OnceCell<Gpu>; 128] = [const { OnceCell::new() }; 128];
 
 /// The state of a GPU, set up on first use. `None` for any other device.
@@ -47,7 +50,7 @@ pub(crate) fn require(device: Device) -> Result<()> {
 }
 
 fn check_exists(device: Device) -> Result<()> {
-    if !tch::utils::has_cudart() {
+    if !*HAS_CUDA {
         bail!(
             Argument,
             "{device} is not available: this libtorch has no CUDA. Name one that has with the \
@@ -73,6 +76,36 @@ pub(crate) fn finish_computing(device: Device) -> Result<()> {
     gpu(device)?.map_or(Ok(()), |gpu| gpu.compute.await_queued())
 }
 
+/// Runs a model, and waits for `device` and for any other GPU that its inputs or results are on.
+///
+/// An uploaded block is reused as soon as it is freed, so the inputs are held until then, and so is
+/// the state that the call may replace. libtorch's `record_stream` would do too, but counts a freed
+/// block as outstanding until some later allocation.
+pub(crate) fn compute(
+    device: Device,
+    stack: &mut Stack,
+    writes_state: bool,
+    run: impl FnOnce(&mut Stack) -> Result<()>,
+) -> Result<()> {
+    if !*HAS_CUDA {
+        return run(stack);
+    }
+    let inputs = gpu_tensors(stack.iter().skip(usize::from(!writes_state)));
+    let held = inputs.map(|input| input.alias()).collect::<Result<Vec<_>>>()?;
+    let outcome = run(stack);
+    let mut devices = BTreeSet::from([device]);
+    devices.extend(held.iter().map(Tensor::device));
+    if outcome.is_ok() {
+        devices.extend(gpu_tensors(stack.iter()).map(|result| result.device()));
+    }
+    outcome.and(devices.into_iter().try_for_each(finish_computing))
+}
+
+fn gpu_tensors<'v>(values: impl Iterator<Item = &'v IValue>) -> impl Iterator<Item = Tensor> {
+    let tensors = values.flat_map(all_parts).filter_map(|part| part.as_tensor());
+    tensors.filter(|tensor| tensor.device().is_cuda())
+}
+
 /// Copies between tensors on any devices, and waits for it.
 pub(crate) fn copy(target: &mut Tensor, source: &Tensor) -> Result<()> {
     let stream = match (gpu(target.device())?, gpu(source.device())?) {
@@ -91,7 +124,8 @@ pub(crate) fn copy_to(source: &Tensor, dtype: DType, device: Device) -> Result<T
     // A block is reused only on the stream that it was allocated on, where that is in order.
     let _selected = gpu.map(|gpu| gpu.upload.select()).transpose()?;
     let mut target = Tensor::empty(source.sizes()?, dtype, device)?;
-    gpu.map_or(Ok(()), |gpu| gpu.compute.record_use(&target))?;
+    // Resizing would free the block while a model may be reading it.
+    target.storage().inspect(|storage| storage.forbid_resizing());
     copy(&mut target, source)?;
     Ok(target)
 }

@@ -74,9 +74,10 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         checkpoints::insert(&nodes, settings.device)?;
         if settings.device.is_cuda() {
             indices::guard(&nodes)?;
+            devices::fetch_lengths(&nodes)?;
         }
-        if settings.was_saved_on_gpu {
-            devices::retarget(&nodes, settings.device)?;
+        if settings.device.is_cuda() || settings.was_saved_on_gpu {
+            devices::retarget(&nodes, settings.device, settings.was_saved_on_gpu)?;
         }
         constants.extend(nodes.into_iter().filter_map(patterns::constant_value));
         Ok(())

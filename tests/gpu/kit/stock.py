@@ -13,7 +13,7 @@ def main(file: str, device: str) -> None:
     image = torch.zeros(1, 4, 512, 512)
     seconds = []
     with torch.inference_mode():
-        for _ in range(21):
+        for _ in range(101):
             start = time.perf_counter()
             model(image.clone().to(device)).cpu().clone()
             seconds.append(time.perf_counter() - start)

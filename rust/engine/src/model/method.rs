@@ -82,12 +82,10 @@ impl Method {
 
     pub fn run(&self, mut stack: Stack) -> Result<Stack> {
         kernels::begin_call();
-        let outcome = match &self.body {
-            Body::Script { executable, .. } => executable.run(&mut stack),
-            Body::Package(package) => package.run(&mut stack).map_err(|error| self.explain(error)),
-        };
-        // Also after a failure, since queued work may still be reading the inputs.
-        outcome.and(cuda::finish_computing(self.device))?;
+        cuda::compute(self.device, &mut stack, self.writes_state, |stack| match &self.body {
+            Body::Script { executable, .. } => executable.run(stack),
+            Body::Package(package) => package.run(stack).map_err(|error| self.explain(error)),
+        })?;
         Ok(stack)
     }
 

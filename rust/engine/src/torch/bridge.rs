@@ -238,7 +238,6 @@ mod ffi {
         fn default_stream(device: i8) -> UniquePtr<Stream>;
         fn use_stream(stream: &Stream) -> Result<UniquePtr<StreamGuard>>;
         fn await_queued(stream: &Stream) -> Result<()>;
-        fn record_use(tensor: &RawTensor, stream: &Stream) -> Result<()>;
         fn device_memory(device: i8) -> Result<[i64; 4]>;
         fn reset_device_peak(device: i8) -> Result<()>;
         fn empty_device_caches() -> Result<()>;

@@ -2,7 +2,7 @@
 
 use cxx::UniquePtr;
 
-use super::{Device, Tensor, bridge};
+use super::{Device, bridge};
 use crate::Result;
 
 pub struct Stream(UniquePtr<bridge::Stream>);
@@ -30,11 +30,6 @@ impl Stream {
 
     pub fn await_queued(&self) -> Result<()> {
         Ok(bridge::await_queued(&self.0)?)
-    }
-
-    /// Keeps the tensor's memory from being reused while this stream may be reading it.
-    pub fn record_use(&self, tensor: &Tensor) -> Result<()> {
-        Ok(bridge::record_use(tensor.raw(), &self.0)?)
     }
 }
 

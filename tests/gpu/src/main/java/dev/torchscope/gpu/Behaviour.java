@@ -57,6 +57,10 @@ final class Behaviour {
       assertThat(NativeMemory.outstandingBytes(device) - before).isEqualTo(4_000_004);
       assertThat(NativeMemory.report().toString()).contains(device + ": outstanding");
     }
+    try (TorchModel model = TorchModel.compile("def forward(self, x): return x + 1", options);
+        TensorScope scope = TensorScope.open()) {
+      model.forward(scope, scope.zeros(DType.FLOAT32, 1000));
+    }
     assertThat(NativeMemory.outstandingBytes(device)).isEqualTo(before);
     assertThat(NativeMemory.pooledBytes(device)).isGreaterThan(4_000_000);
     NativeMemory.trim();
@@ -93,10 +97,38 @@ final class Behaviour {
     }
   }
 
+  /** What a script puts on the CPU stays there, and so do the lengths of packed sequences. */
+  void placement() {
+    String source =
+        """
+        def forward(self, x, lengths):
+            packed = torch._pack_padded_sequence(x, lengths, True)[0]
+            return packed.to(torch.device("cpu")) + torch.ones([3], device=torch.device("cpu"))
+        """;
+    try (TorchModel model = TorchModel.compile(source, options);
+        TensorScope scope = TensorScope.open()) {
+      Tensor padded = scope.tensor(new float[] {10, 20, 30, 0}, 2, 2);
+      Tensor result = model.forward(scope, padded, scope.tensor(new long[] {2, 1})).asTensor();
+      assertThat(result.device()).isEqualTo(Device.cpu());
+      assertThat(result.toFloatArray()).containsExactly(11, 31, 21);
+    }
+  }
+
   /** Uploads, computing and downloads are on three streams, and no request may see another's. */
   void concurrentResults() throws Exception {
-    String source = "def forward(self, x): return (x + 1) * 2 - x";
-    try (TorchModel model = TorchModel.compile(source, options)) {
+    concurrentResults(options, Device.cpu());
+    concurrentResults(ModelOptions.defaults(), device);
+  }
+
+  private void concurrentResults(ModelOptions ofModel, Device ofInput) throws Exception {
+    // The first line keeps a GPU busy, so the input's last use is still queued when it is dropped.
+    String source =
+        """
+        def forward(self, x):
+            zero = x.new_zeros([1 << 28 if x.is_cuda else 1]).sum()
+            return (x + 1) * 2 - x + zero
+        """;
+    try (TorchModel model = TorchModel.compile(source, ofModel)) {
       Threads.run(
           8,
           thread -> {
@@ -104,8 +136,8 @@ final class Behaviour {
             for (int call = 0; call < 100; call++) {
               Arrays.fill(values, 1000 * thread + call);
               try (TensorScope scope = TensorScope.open()) {
-                float[] result =
-                    model.forward(scope, scope.tensor(values)).asTensor().toFloatArray();
+                Tensor input = scope.tensor(values).to(scope, ofInput);
+                float[] result = model.forward(scope, input).asTensor().toFloatArray();
                 Arrays.fill(values, 1000 * thread + call + 2);
                 assertThat(Arrays.mismatch(result, values)).isEqualTo(-1);
               }

@@ -28,6 +28,7 @@ final class Checks {
     checks.put("tensors", behaviour::tensors);
     checks.put("figures", behaviour::figures);
     checks.put("results", behaviour::results);
+    checks.put("placement", behaviour::placement);
     checks.put("concurrent results", behaviour::concurrentResults);
     checks.put("timeout", behaviour::timeout);
     checks.put("overload", loads::overload);
