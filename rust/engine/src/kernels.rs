@@ -85,6 +85,10 @@ impl Registration {
     pub fn id(&self) -> i64 {
         self.0.data().as_ffi().cast_signed()
     }
+
+    pub fn may_use_onednn(&self) -> bool {
+        KERNELS.read()[self.0].layer.may_use_onednn()
+    }
 }
 
 impl Drop for Registration {

@@ -130,7 +130,8 @@ fn optimize(
     let layers = weights::take_over(&graphs, &exposed, may_fold)?;
     for method in methods {
         method.kernels = fuse::layers(&mut method.graph, &layers)?;
-        method.effects.fills_thread_caches |= !method.kernels.is_empty();
+        method.effects.fills_thread_caches |=
+            method.kernels.iter().any(Registration::may_use_onednn);
         attention::fuse(&mut method.graph)?;
         layout::restore_where_seen(&mut method.graph)?;
         scalars::specialize(&mut method.graph)?;

@@ -1,6 +1,7 @@
 //! A safe face on libtorch. All of this crate's `unsafe` is in this module.
 #![allow(unsafe_code)]
 
+pub(crate) mod blas;
 mod bridge;
 pub(crate) mod gpu;
 mod graph;

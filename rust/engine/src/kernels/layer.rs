@@ -20,14 +20,14 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    /// Whether oneDNN can take this weight, and might be faster with it.
+    /// Whether the fused kernels can take this weight.
     pub fn suits(weight: &Tensor, geometry: Option<&Geometry>) -> bool {
         let has_storage_to_itself = || {
             let bytes = weight.element_count().unwrap_or(0) * size_of::<f32>();
             bytes > 0 && weight.storage().is_some_and(|storage| storage.bytes() == bytes)
         };
         let fits = match (weight.sizes().unwrap_or_default(), geometry) {
-            (&[outputs, inputs], None) => weight.is_plain() && linear::may_gain(outputs * inputs),
+            (&[_, _], None) => weight.is_plain(),
             (&[outputs, _, _, _], Some(geometry)) => {
                 outputs % geometry.groups == 0
                     && (weight.is_plain() || weight.suggests_channels_last())
@@ -68,6 +68,10 @@ impl Layer {
 
     pub fn is_convolution(&self) -> bool {
         self.geometry.is_some()
+    }
+
+    pub fn may_use_onednn(&self) -> bool {
+        self.is_convolution() || linear::may_use_onednn(self.sizes.iter().product())
     }
 
     pub fn has_folded_norm(&self) -> bool {

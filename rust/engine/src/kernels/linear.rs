@@ -2,9 +2,9 @@
 
 use once_cell::sync::Lazy;
 
-use super::{Activation, Fused, run_fused};
+use super::{Activation, Fused, Layer, run_fused};
 use crate::Result;
-use crate::torch::{Operator, Primitive, Tensor};
+use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
 pub(crate) static LINEAR: Primitive = Primitive {
     schema: "torchscope::linear(int kernel, Tensor input, Tensor? addend) -> Tensor",
@@ -18,14 +18,20 @@ static MKL_IS_HELD_BACK: Lazy<bool> = Lazy::new(|| {
     std::arch::x86_64::__cpuid(0).ebx == AUTHENTIC_AMD && is_x86_feature_detected!("avx512f")
 });
 
+/// With fewer elements than this going in and out, the views that `aten::linear` makes are a good
+/// part of its time, and it would copy the bias on one thread too.
+const FEW_ELEMENTS: i64 = 1 << 15;
+
 /// With fewer weights than this, starting oneDNN costs more than it can save.
-pub(super) fn may_gain(weights: i64) -> bool {
+pub(super) fn may_use_onednn(weights: i64) -> bool {
     weights >= 1 << 17
 }
 
 /// MKL packs the weight anew in every call, which few rows cannot pay for.
 fn prefers_onednn(rows: i64, weights: i64) -> bool {
-    if *MKL_IS_HELD_BACK {
+    if !may_use_onednn(weights) {
+        false
+    } else if *MKL_IS_HELD_BACK {
         rows.saturating_mul(weights) >= 1 << 20
     } else {
         rows <= 512 && (rows >= 8 || weights >= 1 << 19)
@@ -33,36 +39,56 @@ fn prefers_onednn(rows: i64, weights: i64) -> bool {
 }
 
 fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor> {
-    static POINTWISE: Operator = Operator::new("mkldnn::_linear_pointwise");
-    let layer = &*kernel.layer;
-    let with_mkl =
-        |weight: &Tensor| Ok(Tensor::from(input.f_linear(weight, layer.bias.as_deref())?));
+    let (layer, addend) = (&*kernel.layer, addend.as_ref());
     let (outputs, inputs) = (layer.sizes[0], layer.sizes[1]);
     let fits = input.is_cpu_float()
         && input.sizes()?.last() == Some(&inputs)
         && input.element_count()? > 0;
     if !fits {
-        return kernel.finish(with_mkl(&layer.weight.plain(layer)?)?, addend.as_ref());
+        return kernel.finish(with_pytorch(layer, input, &layer.weight.plain(layer)?)?, addend);
     }
     let rows = input.element_count()? as i64 / inputs;
-    let output = layer.weight.run(
-        layer,
-        &[rows],
-        prefers_onednn(rows, outputs * inputs),
-        true,
-        |weight| {
-            if !weight.is_mkldnn() {
-                return with_mkl(weight);
-            }
-            let matrix: Tensor = input.f_reshape([rows, inputs])?.into();
-            let operands = [matrix.into(), weight.into(), layer.bias.as_ref().into()];
-            let mut sizes = input.sizes()?.to_vec();
-            sizes.splice(sizes.len() - 1.., [outputs]);
-            Ok(POINTWISE
-                .tensor(operands.into_iter().chain(Activation::post_op(None)?))?
-                .f_view(&sizes[..])?
-                .into())
-        },
-    )?;
-    kernel.finish(output, addend.as_ref())
+    let mut sizes = input.sizes()?.to_vec();
+    sizes.splice(sizes.len() - 1.., [outputs]);
+    layer.weight.run(layer, &[rows], prefers_onednn(rows, outputs * inputs), true, |weight| {
+        if weight.is_mkldnn() {
+            with_onednn(kernel, input, weight, addend, &sizes)
+        } else if rows.saturating_mul(outputs.max(inputs)) < FEW_ELEMENTS && input.is_plain() {
+            kernel.finish(with_blas(layer, input, weight, &sizes)?, addend)
+        } else {
+            kernel.finish(with_pytorch(layer, input, weight)?, addend)
+        }
+    })
+}
+
+fn with_pytorch(layer: &Layer, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    Ok(input.f_linear(weight, layer.bias.as_deref())?.into())
+}
+
+fn with_blas(layer: &Layer, input: &Tensor, weight: &Tensor, sizes: &[i64]) -> Result<Tensor> {
+    let mut output = Tensor::empty(sizes, DType::FLOAT32, Device::CPU)?;
+    let values = output.elements_mut()?;
+    match layer.bias.as_ref().map(Tensor::elements).transpose()? {
+        Some(bias) => values.chunks_mut(bias.len()).for_each(|row| row.copy_from_slice(bias)),
+        None => values.fill(0.0),
+    }
+    blas::add_product(values, input.elements()?, weight.elements()?, layer.sizes[1] as usize);
+    Ok(output)
+}
+
+/// A sum is not fused, which would save no time and rule out fusing the activation.
+fn with_onednn(
+    kernel: &Fused,
+    input: &Tensor,
+    weight: &Tensor,
+    addend: Option<&Tensor>,
+    sizes: &[i64],
+) -> Result<Tensor> {
+    static POINTWISE: Operator = Operator::new("mkldnn::_linear_pointwise");
+    let fused = kernel.activation.filter(|activation| addend.is_none() && !activation.hides_nan());
+    let matrix: Tensor = input.f_reshape([-1, kernel.layer.sizes[1]])?.into();
+    let operands = [matrix.into(), weight.into(), kernel.layer.bias.as_ref().into()];
+    let product = POINTWISE.tensor(operands.into_iter().chain(Activation::post_op(fused)?))?;
+    let output = product.f_view(sizes)?.into();
+    if fused.is_some() { Ok(output) } else { kernel.finish(output, addend) }
 }

@@ -74,11 +74,13 @@ class OptimizationTest extends Balanced {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"forward", "addend_lives_on", "view_after"})
-  void nanIsNotHiddenByAFusedActivation(String method) {
-    Tensor image = image(1, 32, 32);
-    image.copyFrom(100, FloatBuffer.wrap(new float[] {Float.NaN}));
-    compare(PITFALLS, method, image);
+  @ValueSource(strings = {"forward", "addend_lives_on", "small_linear", "every_activation"})
+  void nanAndInfinityAreNotHiddenByAFusedActivation(String method) {
+    for (float wild : new float[] {Float.NaN, Float.POSITIVE_INFINITY}) {
+      Tensor image = image(1, 32, 32);
+      image.copyFrom(120, FloatBuffer.wrap(new float[] {wild}));
+      compare(PITFALLS, method, image);
+    }
   }
 
   @ParameterizedTest
@@ -124,7 +126,8 @@ class OptimizationTest extends Balanced {
     }
     // Folding adds a bias, and two bits for each weight.
     assertThat(packed.bytes() - plain.bytes()).isEqualTo(16 * 4 + 16 * 16 * 9 / 4);
-    for (String name : List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight")) {
+    for (String name :
+        List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight", "small.weight")) {
       Case.assertClose(
           packed.attribute(scope, name).asTensor(), plain.attribute(scope, name).asTensor(), 0);
     }

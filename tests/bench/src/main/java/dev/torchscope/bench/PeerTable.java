@@ -95,7 +95,11 @@ public final class PeerTable {
       options.warmupIterations(workload.isTiny() ? 6 : 3);
       options.measurementIterations(ITERATIONS).measurementTime(ITERATION);
     } else {
-      options.mode(Mode.SingleShotTime).forks(3).warmupIterations(0).measurementIterations(1);
+      options
+          .mode(Mode.SingleShotTime)
+          .forks(ITERATIONS)
+          .warmupIterations(0)
+          .measurementIterations(1);
     }
     try {
       return new Runner(options.build())
