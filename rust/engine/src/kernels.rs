@@ -10,6 +10,7 @@ mod fold;
 mod layer;
 mod linear;
 mod packing;
+mod padding;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

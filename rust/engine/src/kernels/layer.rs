@@ -4,6 +4,7 @@ use super::convolution::{Geometry, is_tame};
 use super::fold::{Fold, Norm};
 use super::linear;
 use super::packing::{Packer, Weight};
+use super::padding::Padding;
 use crate::Result;
 use crate::footprint::{Footprint, Storage};
 use crate::torch::{DType, Device, Operator, Tensor, Value};
@@ -15,6 +16,7 @@ pub(crate) struct Layer {
     pub(super) sizes: Vec<i64>,
     /// `None` for a linear layer.
     pub(super) geometry: Option<Geometry>,
+    pub(super) padding: Padding,
     fold: Option<Fold>,
     was_channels_last: bool,
 }
@@ -61,6 +63,7 @@ impl Layer {
             bias: folded_bias.or(bias),
             sizes,
             geometry,
+            padding: Padding::default(),
             fold,
             was_channels_last,
         }))

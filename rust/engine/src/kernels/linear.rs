@@ -47,16 +47,40 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
     if !fits {
         return kernel.finish(with_pytorch(layer, input, &layer.weight.plain(layer)?)?, addend);
     }
+    // Fusing a sum saves no time, and an activation that follows one must wait for it.
+    let fused = kernel.activation.filter(|activation| addend.is_none() && !activation.hides_nan());
     let rows = input.element_count()? as i64 / inputs;
     let mut sizes = input.sizes()?.to_vec();
     sizes.splice(sizes.len() - 1.., [outputs]);
+    let spare = layer.padding.spare_rows(rows, outputs * inputs);
+    let output = if spare > 0 && layer.weight.is_packed() {
+        let matrix = input.f_reshape([rows, inputs])?;
+        let padded = tch::Tensor::f_cat(&[&matrix, &matrix.f_narrow(0, 0, spare)?], 0)?.into();
+        let product = multiply(layer, &padded, &[rows + spare, outputs], fused)?;
+        // A copy, so that a result holds no more storage than it would under NONE.
+        Tensor::from(product.f_narrow(0, 0, rows)?.f_view(&sizes[..])?).duplicate()?
+    } else {
+        multiply(layer, input, &sizes, fused)?
+    };
+    if fused.is_some() { Ok(output) } else { kernel.finish(output, addend) }
+}
+
+/// The layer's output, of these `sizes`, after `activation`.
+fn multiply(
+    layer: &Layer,
+    input: &Tensor,
+    sizes: &[i64],
+    activation: Option<Activation>,
+) -> Result<Tensor> {
+    let (outputs, inputs) = (layer.sizes[0], layer.sizes[1]);
+    let rows = sizes.iter().product::<i64>() / outputs;
     layer.weight.run(layer, &[rows], prefers_onednn(rows, outputs * inputs), true, |weight| {
         if weight.is_mkldnn() {
-            with_onednn(kernel, input, weight, addend, &sizes)
+            Ok(with_onednn(layer, input, weight, activation)?.f_view(sizes)?.into())
         } else if rows.saturating_mul(outputs.max(inputs)) < FEW_ELEMENTS && input.is_plain() {
-            kernel.finish(with_blas(layer, input, weight, &sizes)?, addend)
+            Activation::apply(activation, with_blas(layer, input, weight, sizes)?)
         } else {
-            kernel.finish(with_pytorch(layer, input, weight)?, addend)
+            Activation::apply(activation, with_pytorch(layer, input, weight)?)
         }
     })
 }
@@ -76,19 +100,14 @@ fn with_blas(layer: &Layer, input: &Tensor, weight: &Tensor, sizes: &[i64]) -> R
     Ok(output)
 }
 
-/// A sum is not fused, which would save no time and rule out fusing the activation.
 fn with_onednn(
-    kernel: &Fused,
+    layer: &Layer,
     input: &Tensor,
     weight: &Tensor,
-    addend: Option<&Tensor>,
-    sizes: &[i64],
+    activation: Option<Activation>,
 ) -> Result<Tensor> {
     static POINTWISE: Operator = Operator::new("mkldnn::_linear_pointwise");
-    let fused = kernel.activation.filter(|activation| addend.is_none() && !activation.hides_nan());
-    let matrix: Tensor = input.f_reshape([-1, kernel.layer.sizes[1]])?.into();
-    let operands = [matrix.into(), weight.into(), kernel.layer.bias.as_ref().into()];
-    let product = POINTWISE.tensor(operands.into_iter().chain(Activation::post_op(fused)?))?;
-    let output = product.f_view(sizes)?.into();
-    if fused.is_some() { Ok(output) } else { kernel.finish(output, addend) }
+    let matrix: Tensor = input.f_reshape([-1, layer.sizes[1]])?.into();
+    let operands = [matrix.into(), weight.into(), layer.bias.as_ref().into()];
+    POINTWISE.tensor(operands.into_iter().chain(Activation::post_op(activation)?))
 }

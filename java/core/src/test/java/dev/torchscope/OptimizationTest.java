@@ -84,6 +84,23 @@ class OptimizationTest extends Balanced {
   }
 
   @ParameterizedTest
+  @ValueSource(strings = {"linear", "every_activation"})
+  void changingBatchesBehaveAsUnderNone(String method) {
+    compare(PITFALLS, method, image(8, 16, 8), image(9, 16, 8), image(35, 16, 8), image(9, 16, 8));
+  }
+
+  @Test
+  void aResultHoldsNoPadding() {
+    TorchModel model = load("pitfalls.pt");
+    for (int batch : new int[] {8, 9, 35}) {
+      try (TensorScope request = TensorScope.open()) {
+        model.call(request, "linear", image(batch, 16, 8));
+        assertThat(request.bytes()).isEqualTo(2 * batch * 512 * Float.BYTES);
+      }
+    }
+  }
+
+  @ParameterizedTest
   @EnumSource(names = {"FLOAT32", "FLOAT64", "FLOAT16", "INT32"})
   void arithmeticWithANumberKeepsItsBitsAndDtype(DType dtype) {
     String source =
