@@ -72,6 +72,10 @@ impl Fused {
     }
 }
 
+pub(crate) fn is_plain_vector(tensor: &Tensor, len: i64) -> bool {
+    tensor.is_cpu_float() && tensor.is_plain() && tensor.sizes().is_ok_and(|sizes| sizes == [len])
+}
+
 /// A graph can hold only constants, so it names its kernels by their keys here.
 static KERNELS: Lazy<RwLock<SlotMap<DefaultKey, Arc<Fused>>>> = Lazy::new(RwLock::default);
 

@@ -55,6 +55,8 @@ impl Activation {
                 return LEAKY_RELU.tensor([tensor.into(), slope.into()]);
             }
             Some(Self::Relu) => tensor.f_relu_(),
+            // A tensor in oneDNN's layout has no in-place form.
+            Some(Self::Gelu(approximation)) if !tensor.is_strided() => tensor.f_gelu(approximation),
             Some(Self::Gelu(approximation)) => tensor.f_gelu_(approximation),
             Some(Self::Silu) => tensor.f_silu_(),
             Some(Self::Sigmoid) => tensor.f_sigmoid_(),

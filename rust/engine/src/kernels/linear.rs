@@ -2,7 +2,7 @@
 
 use once_cell::sync::Lazy;
 
-use super::{Activation, Fused, Layer, run_fused};
+use super::{Activation, Fused, Layer, is_plain_vector, run_fused};
 use crate::Result;
 use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
@@ -43,7 +43,9 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
     let (outputs, inputs) = (layer.sizes[0], layer.sizes[1]);
     let fits = input.is_cpu_float()
         && input.sizes()?.last() == Some(&inputs)
-        && input.element_count()? > 0;
+        && input.element_count()? > 0
+        // The model may have changed its bias in place.
+        && layer.bias.as_ref().is_none_or(|bias| is_plain_vector(bias, outputs));
     if !fits {
         return kernel.finish(with_pytorch(layer, input, &layer.weight.plain(layer)?)?, addend);
     }
@@ -52,15 +54,15 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
     let rows = input.element_count()? as i64 / inputs;
     let mut sizes = input.sizes()?.to_vec();
     sizes.splice(sizes.len() - 1.., [outputs]);
-    let spare = layer.padding.spare_rows(rows, outputs * inputs);
+    let spare = layer.padding.spare_rows(rows, outputs.max(inputs));
     let output = if spare > 0 && layer.weight.is_packed() {
         let matrix = input.f_reshape([rows, inputs])?;
         let padded = tch::Tensor::f_cat(&[&matrix, &matrix.f_narrow(0, 0, spare)?], 0)?.into();
-        let product = multiply(layer, &padded, &[rows + spare, outputs], fused)?;
+        let product = multiply(layer, &padded, rows + spare, &[rows + spare, outputs], fused)?;
         // A copy, so that a result holds no more storage than it would under NONE.
         Tensor::from(product.f_narrow(0, 0, rows)?.f_view(&sizes[..])?).duplicate()?
     } else {
-        multiply(layer, input, &sizes, fused)?
+        multiply(layer, input, rows, &sizes, fused)?
     };
     if fused.is_some() { Ok(output) } else { kernel.finish(output, addend) }
 }
@@ -69,11 +71,11 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
 fn multiply(
     layer: &Layer,
     input: &Tensor,
+    rows: i64,
     sizes: &[i64],
     activation: Option<Activation>,
 ) -> Result<Tensor> {
     let (outputs, inputs) = (layer.sizes[0], layer.sizes[1]);
-    let rows = sizes.iter().product::<i64>() / outputs;
     layer.weight.run(layer, &[rows], prefers_onednn(rows, outputs * inputs), true, |weight| {
         if weight.is_mkldnn() {
             Ok(with_onednn(layer, input, weight, activation)?.f_view(sizes)?.into())

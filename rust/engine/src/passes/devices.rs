@@ -33,7 +33,7 @@ fn constant_device(wire: &Wire) -> Option<Device> {
 /// The tracer spells out options that a script which means the CPU leaves to their defaults.
 fn looks_traced(node: &Node) -> bool {
     match node.kind() {
-        "aten::to" => constant(node, "dtype").is_some_and(|dtype| dtype.as_int().is_some()),
+        "aten::to" => constant(node, "layout").is_some_and(|layout| layout.as_int().is_some()),
         _ => constant(node, "pin_memory").and_then(|pins| pins.as_bool()) == Some(false),
     }
 }

@@ -65,7 +65,10 @@ fn follows_undisturbed(first: &Node, second: &Node) -> bool {
 
 fn may_write(node: &Node) -> bool {
     is_in_place(node)
-        || matches!(node.kind(), "prim::CallMethod" | "prim::CallFunction" | "prim::fork")
+        || matches!(
+            node.kind(),
+            "prim::CallMethod" | "prim::CallFunction" | "prim::fork" | "prim::SetAttr"
+        )
         || node.blocks().flat_map(|block| block.exit().followers()).any(may_write)
 }
 

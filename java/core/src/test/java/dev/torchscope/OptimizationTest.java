@@ -68,7 +68,7 @@ class OptimizationTest extends Balanced {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"drifting.pt", "adapting.pt", "training.pt"})
+  @ValueSource(strings = {"drifting.pt", "adapting.pt", "counting.pt", "training.pt"})
   void whatTheModelChangesIsNotFrozen(String name) {
     compare(Fixtures.path(name), "forward", image(1, 16, 32), image(1, 16, 32), image(2, 16, 32));
   }
@@ -86,16 +86,24 @@ class OptimizationTest extends Balanced {
   @ParameterizedTest
   @ValueSource(strings = {"linear", "every_activation"})
   void changingBatchesBehaveAsUnderNone(String method) {
-    compare(PITFALLS, method, image(8, 16, 8), image(9, 16, 8), image(35, 16, 8), image(9, 16, 8));
+    compare(PITFALLS, method, image(11, 16, 8), image(9, 16, 8), image(35, 16, 8), image(9, 16, 8));
+  }
+
+  @Test
+  void aLayerThatFailsDoesSoBeforeTheAssignmentsAfterIt() {
+    TorchModel model = load("counting.pt");
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.forward(scope, image(1, 16, 8)));
+    assertThat(model.attribute(scope, "calls").asLong()).isZero();
   }
 
   @Test
   void aResultHoldsNoPadding() {
     TorchModel model = load("pitfalls.pt");
-    for (int batch : new int[] {8, 9, 35}) {
+    for (int batch : new int[] {11, 9, 35}) {
       try (TensorScope request = TensorScope.open()) {
         model.call(request, "linear", image(batch, 16, 8));
-        assertThat(request.bytes()).isEqualTo(2 * batch * 512 * Float.BYTES);
+        assertThat(request.bytes()).isEqualTo(2L * batch * 512 * Float.BYTES);
       }
     }
   }

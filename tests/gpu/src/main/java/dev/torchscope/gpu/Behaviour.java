@@ -103,7 +103,8 @@ final class Behaviour {
         """
         def forward(self, x, lengths):
             packed = torch._pack_padded_sequence(x, lengths, True)[0]
-            return packed.to(torch.device("cpu")) + torch.ones([3], device=torch.device("cpu"))
+            cpu = torch.device("cpu")
+            return packed.to(cpu, torch.float32) + torch.ones([3], device=cpu)
         """;
     try (TorchModel model = TorchModel.compile(source, options);
         TensorScope scope = TensorScope.open()) {
