@@ -7,8 +7,9 @@ use crate::runs::{FreeRuns, Run};
 
 /// With no large block taken or returned for this long, every free page goes back to the OS.
 const IDLE: Duration = Duration::from_secs(5);
-/// A live peak is remembered for one to two of these.
-const PEAK_WINDOW: Duration = Duration::from_secs(60);
+/// A live peak is remembered for one to two of these. Any longer, and resident memory would follow
+/// the rare moments at which the largest requests coincide.
+const PEAK_WINDOW: Duration = IDLE;
 
 /// Pages in use and pages kept for reuse. Together they stay within 9/8 of the recent live peak.
 pub(crate) struct Pool {
