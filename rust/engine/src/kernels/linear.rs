@@ -2,7 +2,7 @@
 
 use once_cell::sync::Lazy;
 
-use super::{Activation, Fused, Layer, is_plain_vector, run_fused};
+use super::{Activation, Fused, Layer, is_plain_float, run_fused};
 use crate::Result;
 use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
@@ -45,7 +45,7 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
         && input.sizes()?.last() == Some(&inputs)
         && input.element_count()? > 0
         // The model may have changed its bias in place.
-        && layer.bias.as_ref().is_none_or(|bias| is_plain_vector(bias, outputs));
+        && layer.bias.as_ref().is_none_or(|bias| is_plain_float(bias, &[outputs]));
     if !fits {
         return kernel.finish(with_pytorch(layer, input, &layer.weight.plain(layer)?)?, addend);
     }
@@ -54,8 +54,12 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
     let rows = input.element_count()? as i64 / inputs;
     let mut sizes = input.sizes()?.to_vec();
     sizes.splice(sizes.len() - 1.., [outputs]);
-    let spare = layer.padding.spare_rows(rows, outputs.max(inputs));
-    let output = if spare > 0 && layer.weight.is_packed() {
+    let spare = if layer.may_use_onednn() {
+        layer.padding.spare_rows(rows, outputs.max(inputs))
+    } else {
+        0
+    };
+    let output = if spare > 0 && layer.weight.if_plain().is_none() {
         let matrix = input.f_reshape([rows, inputs])?;
         let padded = tch::Tensor::f_cat(&[&matrix, &matrix.f_narrow(0, 0, spare)?], 0)?.into();
         let product = multiply(layer, &padded, rows + spare, &[rows + spare, outputs], fused)?;

@@ -54,10 +54,6 @@ impl Weight {
         self.bytes.load(Relaxed)
     }
 
-    pub fn is_packed(&self) -> bool {
-        self.state.lock().packed_for.is_some()
-    }
-
     /// The weight, unless it is packed.
     pub fn if_plain(&self) -> Option<Tensor> {
         Some(self.state.lock().tensor.clone()).filter(|tensor| !tensor.is_mkldnn())

@@ -8,7 +8,7 @@ use super::patterns::{
 };
 use crate::Result;
 use crate::footprint::Footprint;
-use crate::kernels::{Geometry, Layer, Norm, is_plain_vector};
+use crate::kernels::{Geometry, Layer, Norm, is_plain_float};
 use crate::torch::{Graph, Node, Tensor, Wire};
 
 /// A convolution or linear node with constant parameters.
@@ -79,7 +79,7 @@ fn optional_vector(wire: &Wire, len: i64) -> Option<Option<Tensor>> {
     if is_none(wire) {
         return Some(None);
     }
-    wire.constant_tensor().filter(|tensor| is_plain_vector(tensor, len)).map(Some)
+    wire.constant_tensor().filter(|tensor| is_plain_float(tensor, &[len])).map(Some)
 }
 
 /// Makes the layers, keyed by the identity of the weight. That tensor is left empty, so only one
