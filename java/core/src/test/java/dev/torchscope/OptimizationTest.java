@@ -74,7 +74,8 @@ class OptimizationTest extends Balanced {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"forward", "addend_lives_on", "small_linear", "every_activation"})
+  @ValueSource(
+      strings = {"forward", "addend_lives_on", "view_after", "small_linear", "every_activation"})
   void nanAndInfinityAreNotHiddenByAFusedActivation(String method) {
     for (float wild : new float[] {Float.NaN, Float.POSITIVE_INFINITY}) {
       Tensor image = image(1, 32, 32);

@@ -104,7 +104,7 @@ final class Behaviour {
         def forward(self, x, lengths):
             packed = torch._pack_padded_sequence(x, lengths, True)[0]
             cpu = torch.device("cpu")
-            return packed.to(cpu, torch.float32) + torch.ones([3], device=cpu)
+            return packed.to(cpu) * 2 - packed.to(cpu, torch.float32) + torch.ones([3], device=cpu)
         """;
     try (TorchModel model = TorchModel.compile(source, options);
         TensorScope scope = TensorScope.open()) {
