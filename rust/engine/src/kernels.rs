@@ -8,7 +8,9 @@ mod attention;
 mod convolution;
 mod fold;
 mod layer;
+mod layout;
 mod linear;
+mod magnitude;
 mod packing;
 mod padding;
 
@@ -21,23 +23,25 @@ use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 pub(crate) use activation::Activation;
 pub(crate) use attention::ATTENTION;
-pub(crate) use convolution::{CONVOLUTION, Geometry, begin_call};
+pub(crate) use convolution::{CONVOLUTION, Geometry, LAYOUT_AFTER_CONVOLUTION};
 pub(crate) use fold::Norm;
 pub(crate) use layer::Layer;
+pub(crate) use layout::{Layout, broadcasts_into, fits_both_layouts};
 pub(crate) use linear::LINEAR;
+pub(crate) use magnitude::{Sources, begin_call};
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{IValue, Tensor, Value};
+use crate::torch::{IValue, Tensor};
 
 /// A layer at one place in a graph, with what follows it there.
 pub(crate) struct Fused {
     pub layer: Arc<Layer>,
     pub sum: Option<Sum>,
     pub activation: Option<Activation>,
-    /// The value comes from a fused convolution, which has looked for NaN in its own inputs.
-    pub input_is_screened: bool,
-    pub addend_is_screened: bool,
+    /// Whether PyTorch would make a new tensor for the norm, the sum or the activation.
+    pub copies_output: bool,
+    pub sources: Sources,
     /// A convolution whose neighbours on both sides want PyTorch's layout. The layout pass sets it.
     pub stands_alone: AtomicBool,
 }
@@ -108,13 +112,18 @@ pub(crate) fn find(id: Option<&IValue>) -> Result<Arc<Fused>> {
     }
 }
 
-/// Runs a primitive whose arguments are a kernel's id, its input and its addend.
-fn run_fused(
-    arguments: &[&IValue],
-    run: fn(&Fused, &Tensor, Option<Tensor>) -> Result<Tensor>,
-) -> Result<Value> {
-    let Some(input) = arguments[1].as_tensor() else {
-        bail!(Execution, "the input is an undefined tensor")
-    };
-    Ok(run(&*find(Some(arguments[0]))?, &input, arguments[2].as_tensor())?.into())
+/// The first three arguments of a layer's primitive.
+struct Operands {
+    kernel: Arc<Fused>,
+    input: Tensor,
+    addend: Option<Tensor>,
+}
+
+impl Operands {
+    fn read(arguments: &[&IValue]) -> Result<Self> {
+        let Some(input) = arguments[1].as_tensor() else {
+            bail!(Execution, "the input is an undefined tensor")
+        };
+        Ok(Self { kernel: find(Some(arguments[0]))?, input, addend: arguments[2].as_tensor() })
+    }
 }

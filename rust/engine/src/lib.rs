@@ -25,4 +25,4 @@ pub use handles::{Handle, open_handles};
 pub use schedule::{set_threads_per_call, threads_per_call};
 pub use scope::{Scope, ScopeOptions};
 pub use start::{Entered, Host, start};
-pub use torch::{DType, Device, Lender, Tensor};
+pub use torch::{DType, Device, Lender, Memory, Tensor};

@@ -35,10 +35,12 @@ static PRIMITIVES: &[&Primitive] = &[
     &division::DIVISOR,
     &indices::INDICES,
     &checkpoints::CHECKPOINT,
-    &layout::IS_CHANNELS_LAST,
     &scalars::WITH_NUMBER,
     &layout::RESTORE,
-    &layout::LAYOUT_OF_RESULT,
+    &layout::RESTORE_OPERAND,
+    &layout::LAYOUT_AFTER_ELEMENTWISE,
+    &layout::LAYOUT_AFTER_CAT,
+    &kernels::LAYOUT_AFTER_CONVOLUTION,
     &kernels::CONVOLUTION,
     &kernels::LINEAR,
     &kernels::ATTENTION,
@@ -125,9 +127,9 @@ fn optimize(
         constants.iter().for_each(|constant| exposed.add_value(constant));
     }
 
-    let may_fold = !methods.iter().any(|method| method.effects.writes_tensors);
+    let is_constant = !methods.iter().any(|method| method.effects.writes_tensors);
     let graphs: Vec<_> = methods.iter().map(|method| &method.graph).collect();
-    let layers = weights::take_over(&graphs, &exposed, may_fold)?;
+    let layers = weights::take_over(&graphs, &exposed, is_constant)?;
     for method in methods {
         method.kernels = fuse::layers(&mut method.graph, &layers)?;
         method.effects.fills_thread_caches |=

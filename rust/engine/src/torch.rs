@@ -20,6 +20,6 @@ pub(crate) use module::{Archive, Globals, Module};
 pub(crate) use operations::Arithmetic;
 pub(crate) use operator::{Operator, Primitive, guard_operator, register_primitives};
 pub(crate) use package::Runner;
-pub use tensor::{DType, Device, Lender, Tensor};
+pub use tensor::{DType, Device, Lender, Memory, Tensor};
 pub(crate) use types::TypeKind;
 pub(crate) use value::{Stack, Value};

@@ -1,13 +1,12 @@
 //! Makes tensors, and moves their elements to and from memory that Java owns.
 
 use std::ops::Range;
-use std::ptr::NonNull;
 
 use crate::error::bail;
 use crate::handles::Handle;
 use crate::holding::{Holding, Leaf};
 use crate::scope::Scope;
-use crate::torch::{DType, Device, Tensor};
+use crate::torch::{DType, Device, Memory, Tensor};
 use crate::{Error, Result, cuda, refusal};
 use torchscope_memory::Operation;
 
@@ -26,9 +25,8 @@ pub trait Host {
 
     fn direction(&self) -> Direction;
 
-    /// Copies between `memory`, which is aligned and valid during the call, and the host's data
-    /// from `offset` bytes on.
-    fn copy(&mut self, memory: NonNull<[u8]>, offset: usize) -> Result<(), Self::Error>;
+    /// Copies between `memory` and the host's data from `offset` bytes on.
+    fn copy(&mut self, memory: Memory, offset: usize) -> Result<(), Self::Error>;
 }
 
 /// Allocates a tensor for `scope`, which adopts it once `fill` has succeeded.
@@ -180,13 +178,9 @@ impl<H: Host> Transfer<'_, H> {
         let size = self.dtype.size()?;
         let memory = tensor.memory(elements.start * size..elements.end * size)?;
         self.host.copy(memory, self.done)?;
-        self.done += memory.len();
+        self.done += elements.len() * size;
         if self.direction == Direction::FromHost && self.dtype == DType::BOOL {
-            // libtorch's kernels assume that a bool's byte is 0 or 1.
-            let mut tensor = tensor.clone();
-            tensor.elements_mut::<u8>()?[elements]
-                .iter_mut()
-                .for_each(|byte| *byte = (*byte).min(1));
+            memory.normalize_bools();
         }
         Ok(())
     }

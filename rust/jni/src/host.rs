@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use jni::objects::{JByteBuffer, JObject, JPrimitiveArray, TypeArray};
 use jni::{JValue, jni_sig, jni_str};
 use torchscope_engine::transfer::{Direction, Host};
-use torchscope_engine::{DType, Error, Kind, Tensor};
+use torchscope_engine::{DType, Error, Kind, Memory, Tensor};
 
 use crate::boundary::{Failure, Java, Result};
 
@@ -33,16 +33,16 @@ impl Host for JavaData<'_, '_, '_> {
         self.direction
     }
 
-    fn copy(&mut self, memory: NonNull<[u8]>, offset: usize) -> Result<()> {
+    fn copy(&mut self, memory: Memory, offset: usize) -> Result<()> {
         match self.carrier {
-            0 => self.copy_array::<bool>(memory, offset),
+            0 => self.copy_booleans(memory, offset),
             1 => self.copy_array::<i8>(memory, offset),
             2 => self.copy_array::<i16>(memory, offset),
             3 => self.copy_array::<i32>(memory, offset),
             4 => self.copy_array::<i64>(memory, offset),
             5 => self.copy_array::<f32>(memory, offset),
             6 => self.copy_array::<f64>(memory, offset),
-            _ => (0..memory.len())
+            _ => (0..memory.as_ptr().len())
                 .step_by(WINDOW)
                 .try_for_each(|done| self.copy_buffer(memory, done, offset)),
         }
@@ -50,8 +50,33 @@ impl Host for JavaData<'_, '_, '_> {
 }
 
 impl JavaData<'_, '_, '_> {
-    fn copy_array<T: TypeArray>(&mut self, memory: NonNull<[u8]>, offset: usize) -> Result<()> {
-        let env = &*self.java.env;
+    /// Goes through a buffer, because a tensor's bytes need not be valid `bool`s.
+    fn copy_booleans(&mut self, memory: Memory, offset: usize) -> Result<()> {
+        let (env, bytes) = (&*self.java.env, memory.as_ptr());
+        let mut buffer = [false; 4096];
+        for done in (0..bytes.len()).step_by(buffer.len()) {
+            let count = buffer.len().min(bytes.len() - done);
+            let (flags, start) = (&mut buffer[..count], (offset + done) as i32);
+            // SAFETY: Java derives the carrier from the array's own type, and the JVM checks the
+            // bounds. The `count` bytes from `done` on are within the memory.
+            unsafe {
+                let array = JPrimitiveArray::<bool>::from_raw(env, self.data.as_raw());
+                let first = bytes.cast::<u8>().add(done);
+                if self.direction == Direction::FromHost {
+                    array.get_region(env, start, flags)?;
+                    first.as_ptr().copy_from(flags.as_ptr().cast(), count);
+                } else {
+                    (0..count).for_each(|at| flags[at] = first.add(at).read() != 0);
+                    array.set_region(env, start, flags)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Any bits must be a valid `T`.
+    fn copy_array<T: TypeArray>(&mut self, memory: Memory, offset: usize) -> Result<()> {
+        let (env, memory) = (&*self.java.env, memory.as_ptr());
         let start = i32::try_from(offset / size_of::<T>()).unwrap_or(i32::MAX);
         let mut elements =
             NonNull::slice_from_raw_parts(memory.cast::<T>(), memory.len() / size_of::<T>());
@@ -68,7 +93,8 @@ impl JavaData<'_, '_, '_> {
     }
 
     /// The JDK does the copy, since it knows every kind of buffer and whether one is still valid.
-    fn copy_buffer(&mut self, memory: NonNull<[u8]>, done: usize, offset: usize) -> Result<()> {
+    fn copy_buffer(&mut self, memory: Memory, done: usize, offset: usize) -> Result<()> {
+        let memory = memory.as_ptr();
         self.java.env.with_local_frame(2, |env| {
             // SAFETY: the window is within the memory, and `Native.copy` does not let it escape.
             let window = unsafe {

@@ -38,7 +38,7 @@ impl Budget {
     pub fn hold(&self, identity: usize, bytes: usize) -> Result<(), Refusal> {
         let mut state = self.state.lock();
         if !state.held.contains_key(&identity) {
-            self.charge_locked(&mut state, bytes)?;
+            self.charge_locked(&mut state, bytes, 0)?;
         }
         state.held.entry(identity).or_insert(Held { holds: 0, bytes }).holds += 1;
         Ok(())
@@ -62,13 +62,21 @@ impl Budget {
         }
     }
 
-    fn charge_locked(&self, state: &mut Use, needed: usize) -> Result<(), Refusal> {
-        if needed > self.limit.saturating_sub(state.bytes) {
-            let (owner, held, limit) = (self.owner.clone(), state.bytes, self.limit);
-            return Err(Refusal::Budget { owner, needed, held, limit });
+    fn charge_locked(
+        &self,
+        state: &mut Use,
+        needed: usize,
+        headroom: usize,
+    ) -> Result<(), Refusal> {
+        if needed > self.limit.saturating_add(headroom).saturating_sub(state.bytes) {
+            return Err(self.refusal(needed, state.bytes));
         }
         state.bytes += needed;
         Ok(())
+    }
+
+    fn refusal(&self, needed: usize, held: usize) -> Refusal {
+        Refusal::Budget { owner: self.owner.clone(), needed, held, limit: self.limit }
     }
 }
 
@@ -84,10 +92,20 @@ impl Tab {
         Self { budgets, live: Mutex::new(Some(0)) }
     }
 
-    /// Charges every budget or none.
-    pub fn charge(&self, bytes: usize) -> Result<(), Refusal> {
+    pub fn live(&self) -> usize {
+        self.live.lock().unwrap_or(0)
+    }
+
+    /// The refusal that the last `bytes` would have met with no headroom.
+    pub fn overdraft(&self, bytes: usize) -> Option<Refusal> {
+        let over = self.budgets.iter().find(|budget| bytes > 0 && budget.used() > budget.limit)?;
+        Some(over.refusal(bytes, over.used().saturating_sub(bytes)))
+    }
+
+    /// Charges every budget or none. Each may be passed by `headroom`.
+    pub fn charge(&self, bytes: usize, headroom: usize) -> Result<(), Refusal> {
         for (index, budget) in self.budgets.iter().enumerate() {
-            let charged = budget.charge_locked(&mut budget.state.lock(), bytes);
+            let charged = budget.charge_locked(&mut budget.state.lock(), bytes, headroom);
             charged.inspect_err(|_| refund(&self.budgets[..index], bytes))?;
         }
         if let Some(live) = self.live.lock().as_mut() {
@@ -139,7 +157,7 @@ mod tests {
     fn a_refused_charge_leaves_no_budget_charged() {
         let [wide, narrow] = [100, 10].map(|limit| Arc::new(Budget::new("test".into(), limit)));
         let tab = Tab::new(vec![wide.clone(), narrow]);
-        assert!(matches!(tab.charge(50), Err(Refusal::Budget { limit: 10, .. })));
+        assert!(matches!(tab.charge(50, 0), Err(Refusal::Budget { limit: 10, .. })));
         assert_eq!((wide.used(), tab.settle()), (0, 0));
     }
 }

@@ -62,6 +62,7 @@ pub struct Operation {
     terms: Arc<Terms>,
     tab: Option<Arc<Tab>>,
     exempt: Cell<bool>,
+    headroom: Cell<usize>,
     refusal: OnceCell<Refusal>,
     largest_block: Cell<usize>,
     allocated: Cell<usize>,
@@ -96,6 +97,23 @@ impl Operation {
         value
     }
 
+    /// Lets `work` pass the current operation's budgets by `bytes` for a while. What it leaves
+    /// behind must fit them, or the operation fails.
+    pub fn with_headroom<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+        let Some(Some(tab)) = Self::with_current(|operation| operation.tab.clone()) else {
+            return work();
+        };
+        let live_before = tab.live();
+        Self::with_current(|operation| operation.headroom.set(bytes));
+        let value = work();
+        Self::with_current(|operation| operation.headroom.set(0));
+        let left_behind = tab.live().saturating_sub(live_before);
+        if let Some(refusal) = tab.overdraft(left_behind) {
+            Self::fail_current(&refusal);
+        }
+        value
+    }
+
     /// Runs `work`, and also returns the bytes that it allocated, whether or not it freed them.
     pub fn tally<T>(work: impl FnOnce() -> T) -> (T, usize) {
         let total = || Self::with_current(|operation| operation.allocated.get()).unwrap_or(0);
@@ -114,6 +132,7 @@ impl Operation {
             terms,
             tab: tab.map(Arc::new),
             exempt: Cell::new(false),
+            headroom: Cell::new(0),
             refusal: OnceCell::new(),
             largest_block: Cell::new(0),
             allocated: Cell::new(0),
@@ -159,7 +178,7 @@ impl Operation {
         self.largest_block.set(self.largest_block.get().max(bytes));
         self.allocated.set(self.allocated.get().wrapping_add(bytes));
         let tab = self.tab.as_ref().filter(|_| !self.exempt.get());
-        tab.map(|tab| tab.charge(bytes).map(|()| tab.clone())).transpose()
+        tab.map(|tab| tab.charge(bytes, self.headroom.get()).map(|()| tab.clone())).transpose()
     }
 }
 

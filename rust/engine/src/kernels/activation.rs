@@ -24,6 +24,15 @@ impl Activation {
             || self == Self::LeakyRelu(0.0)
     }
 
+    /// A bound on the magnitude of its results, given one on its inputs.
+    pub(super) fn bound(self, input: f64) -> f64 {
+        match self {
+            Self::Clamp(low, high) => input + low.abs().max(high.abs()),
+            Self::LeakyRelu(slope) => input * slope.abs().max(1.0),
+            _ => input + 1.0,
+        }
+    }
+
     /// The name, scalars and algorithm that libtorch's `mkldnn::` operators take.
     pub(super) fn post_op(activation: Option<Self>) -> Result<[Value; 3]> {
         let (name, scalars, algorithm): (_, &[f64], _) = match activation {

@@ -1,5 +1,6 @@
 //! Attention on libtorch's fused kernel, which never holds all of the scores at once.
 
+use super::magnitude::is_safe;
 use crate::Result;
 use crate::error::bail;
 use crate::torch::{Arithmetic, IValue, Primitive, Tag, Tensor};
@@ -23,6 +24,9 @@ pub(crate) static ATTENTION: Primitive = Primitive {
 
 /// With fewer scores than this for each head, two plain products are faster.
 const FEW_SCORES: i64 = 64 * 64;
+
+/// Small enough not to carry a finite mask past the lowest float.
+const LARGEST_SCORE: f64 = 1e30;
 
 struct Attention<'a> {
     queries: Tensor,
@@ -67,6 +71,13 @@ impl Attention<'_> {
         let Some(factor) = self.factor()?.filter(|_| shapes_agree && is_large) else {
             return Ok(None);
         };
+        // The fused kernel sums the values before it divides, and gives 0 for some rows of NaN.
+        let largest_product = self.queries.largest_magnitude()? * self.keys.largest_magnitude()?;
+        let largest_score = largest_product * width as f64 * factor.max(1.0);
+        let largest_sum = self.values.largest_magnitude()? * columns as f64;
+        if !(largest_score < LARGEST_SCORE && is_safe(largest_sum)) {
+            return Ok(None);
+        }
         let mask = match &self.mask {
             None => None,
             Some(mask) => match mask.f_expand([batch, heads, rows, columns], false) {

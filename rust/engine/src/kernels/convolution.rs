@@ -1,17 +1,36 @@
 //! Two-dimensional convolution on oneDNN, with its residual sum and activation.
 
-use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Activation, Fused, run_fused};
+use torchscope_memory::Operation;
+
+use super::{
+    Activation, Fused, Layout, Operands, Sum, broadcasts_into, fits_both_layouts, magnitude,
+};
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{Operator, Primitive, Tensor, Value};
+use crate::torch::{IValue, Operator, Primitive, Tensor, Value};
 
 pub(crate) static CONVOLUTION: Primitive = Primitive {
-    schema: "torchscope::convolution(int kernel, Tensor input, Tensor? addend) -> Tensor",
+    schema: "torchscope::convolution(int kernel, Tensor input, Tensor? addend, int input_layout, \
+             int addend_layout) -> Tensor",
     is_pure: true,
-    body: |arguments| run_fused(arguments, run),
+    body: |arguments| {
+        let call = Call::read(arguments)?;
+        let (output, bound) =
+            Operation::with_headroom(call.kernel.layer.headroom(), || call.run())?;
+        magnitude::record(arguments[0].as_int().unwrap_or_default(), bound);
+        Ok(output.into())
+    },
+};
+
+/// The [`Layout`] of what [`CONVOLUTION`] returns for the same arguments.
+pub(crate) static LAYOUT_AFTER_CONVOLUTION: Primitive = Primitive {
+    schema: "torchscope::layout_after_convolution(int kernel, Tensor input, Tensor? addend, \
+             int input_layout, int addend_layout) -> int",
+    is_pure: true,
+    body: |arguments| Ok(Call::read(arguments)?.output_layout().into()),
 };
 
 /// Below this many multiplications, PyTorch's own kernel is done before oneDNN's has started.
@@ -23,6 +42,8 @@ pub(crate) struct Geometry {
     pub padding: [i64; 2],
     pub dilation: [i64; 2],
     pub groups: i64,
+    /// `conv2d` takes an image with no batch axis, and the operators below it do not.
+    pub batch_is_optional: bool,
 }
 
 impl Geometry {
@@ -34,6 +55,18 @@ impl Geometry {
             self.dilation[..].into(),
             self.groups.into(),
         ]
+    }
+
+    /// PyTorch's own convolution.
+    fn convolve(&self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let Self { stride, padding, dilation, groups, batch_is_optional } = *self;
+        let bias = bias.map(|bias| &**bias);
+        let output = if batch_is_optional {
+            input.f_conv2d(weight, bias, stride, padding, dilation, groups)
+        } else {
+            input.f_convolution(weight, bias, stride, padding, dilation, false, [0, 0], groups)
+        };
+        Ok(output?.into())
     }
 
     /// `None` if the input does not fit the weight or is empty.
@@ -57,98 +90,115 @@ impl Geometry {
     }
 }
 
-thread_local! {
-    /// Whether a convolution in this call has been given NaN, infinity or a value that could overflow.
-    static HAS_SEEN_WILD_VALUE: Cell<bool> = const { Cell::new(false) };
+struct Call {
+    kernel: Arc<Fused>,
+    geometry: Geometry,
+    input: Tensor,
+    addend: Option<Tensor>,
+    input_layout: Layout,
+    addend_layout: Layout,
 }
 
-pub(crate) fn begin_call() {
-    HAS_SEEN_WILD_VALUE.set(false);
-}
-
-pub(super) fn is_tame(values: &[f32]) -> bool {
-    values.iter().fold(true, |all, value| all & (value.abs() < 1e15))
-}
-
-fn screen(image: &Tensor) -> Result<()> {
-    let in_memory_order: Tensor = image.f_permute([0, 2, 3, 1])?.into();
-    if !is_tame(in_memory_order.elements()?) {
-        HAS_SEEN_WILD_VALUE.set(true);
-    }
-    Ok(())
-}
-
-fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor> {
-    let layer = &*kernel.layer;
-    let Some(geometry) = &layer.geometry else {
-        bail!(Internal, "a linear layer ran as a convolution")
-    };
-    let output_sizes = input
-        .is_cpu_float()
-        .then(|| geometry.output_sizes(input.sizes().ok()?, &layer.sizes))
-        .flatten();
-    let Some(output_sizes) = output_sizes else {
-        HAS_SEEN_WILD_VALUE.set(true);
-        return with_pytorch(kernel, geometry, input, &layer.weight.plain(layer)?, addend.as_ref());
-    };
-
-    // Converting on both sides would cost more than the fused kernel saves.
-    let stays_plain = kernel.stands_alone.load(Relaxed) && !input.suggests_channels_last();
-    if stays_plain && let Some(weight) = layer.weight.if_plain() {
-        return with_pytorch(kernel, geometry, input, &weight, addend.as_ref());
+impl Call {
+    fn read(arguments: &[&IValue]) -> Result<Self> {
+        let Operands { kernel, input, addend } = Operands::read(arguments)?;
+        let Some(geometry) = kernel.layer.geometry else {
+            bail!(Internal, "a linear layer ran as a convolution")
+        };
+        let [input_layout, addend_layout] = [arguments[3], arguments[4]].map(Layout::of);
+        Ok(Self { kernel, geometry, input, addend, input_layout, addend_layout })
     }
 
-    let input = input.in_layout(true)?;
-    if !kernel.input_is_screened {
-        screen(&input)?;
-    }
-    let addend_fits = addend.as_ref().is_none_or(|other| {
-        other.is_cpu_float() && other.sizes().is_ok_and(|sizes| sizes == output_sizes)
-    });
-    let addend = match addend {
-        Some(other) if addend_fits => Some(other.in_layout(true)?),
-        other => other,
-    };
-    match &addend {
-        Some(other) if addend_fits && !kernel.addend_is_screened => screen(other)?,
-        Some(_) if !addend_fits => HAS_SEEN_WILD_VALUE.set(true),
-        _ => {}
+    /// The output's sizes, or `None` if the call is for PyTorch's own operators to run or refuse.
+    fn output_sizes(&self) -> Option<[i64; 4]> {
+        let input = self.input.sizes().ok().filter(|_| self.input.is_cpu_float())?;
+        let sizes = self.geometry.output_sizes(input, &self.kernel.layer.sizes)?;
+        let Some(addend) = &self.addend else { return Some(sizes) };
+        // The first operand of a sum sets its layout, unless that operand is broadcast.
+        let layout_is_known = match self.kernel.sum {
+            Some(Sum::OtherFirst) => {
+                self.addend_layout != Layout::Unchanged && addend.sizes().ok()? == sizes
+            }
+            _ => addend.is_strided() && broadcasts_into(addend.sizes().ok()?, &sizes),
+        };
+        layout_is_known.then_some(sizes)
     }
 
-    let products = output_sizes
-        .iter()
-        .chain(&layer.sizes[1..])
-        .fold(1_i64, |all, &size| all.saturating_mul(size));
-    let prefers_onednn = products >= FEW_PRODUCTS || geometry.groups > 1;
-    let makes_output = !(addend_fits && addend.as_ref().is_some_and(is_spare));
-    layer.weight.run(layer, input.sizes()?, prefers_onednn, makes_output, |weight| {
-        if !prefers_onednn && !weight.is_mkldnn() {
-            with_pytorch(kernel, geometry, &input, weight, addend.as_ref())
-        } else if addend_fits {
-            with_onednn(kernel, geometry, &input, weight, addend.as_ref())
-        } else {
-            kernel.finish(convolve(kernel, geometry, &input, weight, None)?, addend.as_ref())
+    fn output_layout(&self) -> Layout {
+        match self.output_sizes() {
+            None => Layout::Unchanged,
+            Some(sizes) if self.kernel.copies_output && fits_both_layouts(&sizes) => {
+                Layout::Contiguous
+            }
+            Some(_) if self.kernel.sum == Some(Sum::OtherFirst) => self.addend_layout,
+            Some(_) if self.kernel.layer.was_channels_last() => Layout::ChannelsLast,
+            Some(_) if self.input_layout != Layout::Unchanged => self.input_layout,
+            Some(_) => Layout::dense(self.input.suggests_channels_last()),
         }
-    })
+    }
+
+    /// Returns the output, and a bound on its magnitude.
+    fn run(&self) -> Result<(Tensor, f64)> {
+        let (kernel, layer, geometry) = (&*self.kernel, &*self.kernel.layer, &self.geometry);
+        let Some(output_sizes) = self.output_sizes() else {
+            return Ok((self.unfused()?, f64::INFINITY));
+        };
+        let with_pytorch = |input: &Tensor, weight: &Tensor, addend: Option<&Tensor>| {
+            kernel.finish(geometry.convolve(input, weight, layer.bias.as_ref())?, addend)
+        };
+
+        // Converting on both sides would cost more than the fused kernel saves.
+        let stays_plain = kernel.stands_alone.load(Relaxed) && !self.input.suggests_channels_last();
+        if stays_plain && let Some(weight) = layer.weight.if_plain() {
+            return Ok((with_pytorch(&self.input, &weight, self.addend.as_ref())?, f64::INFINITY));
+        }
+
+        let input = self.input.in_layout(true)?;
+        let can_fuse_sum = self.addend.as_ref().is_none_or(|other| {
+            other.is_cpu_float() && other.sizes().is_ok_and(|sizes| sizes == output_sizes)
+        });
+        let converted = match &self.addend {
+            Some(other) if can_fuse_sum && !other.is_channels_last()? => {
+                Some(other.in_layout(true)?)
+            }
+            _ => None,
+        };
+        let addend = converted.as_ref().or(self.addend.as_ref());
+        let bound =
+            if can_fuse_sum { magnitude::bound(kernel, &input, addend)? } else { f64::INFINITY };
+
+        let products = output_sizes
+            .iter()
+            .chain(&layer.sizes[1..])
+            .fold(1_i64, |all, &size| all.saturating_mul(size));
+        let prefers_onednn = products >= FEW_PRODUCTS || geometry.groups > 1;
+        let makes_output = !(can_fuse_sum && addend.is_some_and(is_spare));
+        let run = |weight: &Tensor| {
+            if !prefers_onednn && !weight.is_mkldnn() {
+                with_pytorch(&input, weight, addend)
+            } else if can_fuse_sum {
+                with_onednn(kernel, geometry, &input, weight, addend, magnitude::is_safe(bound))
+            } else {
+                kernel.finish(convolve(kernel, geometry, &input, weight, None)?, addend)
+            }
+        };
+        let output = layer.weight.run(layer, input.sizes()?, prefers_onednn, makes_output, run)?;
+        Ok((output, kernel.activation.map_or(bound, |activation| activation.bound(bound))))
+    }
+
+    /// Runs the operators that the kernel replaced, on the operands that they would have had.
+    fn unfused(&self) -> Result<Tensor> {
+        let input = self.input_layout.restore(self.input.clone())?;
+        let addend = self.addend.clone().map(|other| self.addend_layout.restore(other));
+        let convolve =
+            |weight: &Tensor, bias: Option<&Tensor>| self.geometry.convolve(&input, weight, bias);
+        self.kernel.finish(self.kernel.layer.run_unfolded(convolve)?, addend.transpose()?.as_ref())
+    }
 }
 
 /// If only the interpreter's stack and we refer to an addend, the sum can be written over it.
 fn is_spare(addend: &Tensor) -> bool {
-    addend.references() <= 2
-        && addend.storage().is_some_and(|storage| storage.references() == 1 && storage.is_ours())
-}
-
-fn with_pytorch(
-    kernel: &Fused,
-    geometry: &Geometry,
-    input: &Tensor,
-    weight: &Tensor,
-    addend: Option<&Tensor>,
-) -> Result<Tensor> {
-    let Geometry { stride, padding, dilation, groups } = *geometry;
-    let output =
-        input.f_conv2d(weight, kernel.layer.bias.as_deref(), stride, padding, dilation, groups)?;
-    kernel.finish(output.into(), addend)
+    addend.is_sole_owner(2)
 }
 
 fn convolve(
@@ -171,11 +221,12 @@ fn with_onednn(
     input: &Tensor,
     weight: &Tensor,
     addend: Option<&Tensor>,
+    is_finite: bool,
 ) -> Result<Tensor> {
     static SUM: Operator = Operator::new("mkldnn::_convolution_pointwise.binary");
     static SUM_IN_PLACE: Operator = Operator::new("mkldnn::_convolution_pointwise_.binary");
     let fused = kernel.activation.filter(|&activation| {
-        !(activation.hides_nan() && HAS_SEEN_WILD_VALUE.get())
+        (is_finite || !activation.hides_nan())
             && (addend.is_none() || activation == Activation::Relu)
     });
     let output = match addend {

@@ -16,6 +16,12 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
+    pub(super) fn apply(&self, input: &Tensor) -> Result<Tensor> {
+        let [weight, bias] = [&self.weight, &self.bias].map(Option::as_deref);
+        let (mean, variance) = (Some(&*self.mean), Some(&*self.variance));
+        Ok(input.f_batch_norm(weight, bias, mean, variance, false, 0.0, self.epsilon, true)?.into())
+    }
+
     pub fn identity(&self) -> ([Option<usize>; 4], u64) {
         let parts =
             [self.weight.as_ref(), self.bias.as_ref(), Some(&self.mean), Some(&self.variance)];
@@ -25,6 +31,9 @@ impl Norm {
 
 /// What it takes to undo a fold.
 pub(super) struct Fold {
+    pub norm: Norm,
+    /// The layer's own.
+    pub bias: Option<Tensor>,
     scales: Vec<f32>,
     pub low_bits: Tensor,
     /// The weights whose product underflowed, by index.
@@ -34,32 +43,29 @@ pub(super) struct Fold {
 impl Fold {
     /// Scales a plain `weight` in place and returns the new bias, or changes nothing.
     pub fn apply(
-        norm: &Norm,
+        norm: Norm,
         weight: &mut Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Option<(Self, Tensor)>> {
-        fn floats(vector: Option<&Tensor>) -> Result<Option<&[f32]>> {
-            vector.map(Tensor::elements).transpose()
-        }
-        let at = |vector: Option<&[f32]>, channel: usize, absent| {
-            vector.map_or(absent, |all| f64::from(all[channel]))
+        let floats = |vector: Option<&Tensor>| vector.map(Tensor::to_vec::<f32>).transpose();
+        let at = |vector: &Option<Vec<f32>>, channel: usize, absent| {
+            vector.as_ref().map_or(absent, |all| f64::from(all[channel]))
         };
-        let (gain, offset, bias) =
-            (floats(norm.weight.as_ref())?, floats(norm.bias.as_ref())?, floats(bias)?);
+        let (gain, offset) = (&floats(norm.weight.as_ref())?, &floats(norm.bias.as_ref())?);
+        let own_bias = &floats(bias)?;
         let (mut scales, mut shifts) = (Vec::new(), Vec::new());
-        for (channel, (&mean, &variance)) in
-            norm.mean.elements::<f32>()?.iter().zip(norm.variance.elements::<f32>()?).enumerate()
-        {
+        let (means, variances) = (norm.mean.to_vec::<f32>()?, norm.variance.to_vec::<f32>()?);
+        for (channel, (mean, variance)) in means.into_iter().zip(variances).enumerate() {
             let scale = at(gain, channel, 1.0) / (f64::from(variance) + norm.epsilon).sqrt();
             scales.push(scale as f32);
             shifts.push(
-                ((at(bias, channel, 0.0) - f64::from(mean)) * scale + at(offset, channel, 0.0))
+                ((at(own_bias, channel, 0.0) - f64::from(mean)) * scale + at(offset, channel, 0.0))
                     as f32,
             );
         }
         let weights = weight.elements_mut::<f32>()?;
-        let is_tame = super::convolution::is_tame(&scales) && super::convolution::is_tame(&shifts);
-        let Some(outliers) = outliers(weights, &scales).filter(|_| is_tame) else {
+        let is_moderate = [&*weights, &scales[..], &shifts].into_iter().all(cannot_overflow);
+        let Some(outliers) = outliers(weights, &scales).filter(|_| is_moderate) else {
             return Ok(None);
         };
 
@@ -67,14 +73,19 @@ impl Fold {
             Tensor::empty(&[weights.len().div_ceil(4) as i64], DType::UINT8, Device::CPU)?;
         let shifts = tch::Tensor::f_from_slice(&shifts)?.into();
         fold(weights, &scales, low_bits.elements_mut()?);
-        Ok(Some((Self { scales, low_bits, outliers }, shifts)))
+        Ok(Some((Self { norm, bias: bias.cloned(), scales, low_bits, outliers }, shifts)))
     }
 
     /// Turns a plain copy of the folded weight back into the original.
     pub fn undo(&self, weight: &mut Tensor) -> Result<()> {
-        unfold(weight.elements_mut()?, &self.scales, self.low_bits.elements()?, &self.outliers);
+        unfold(weight.elements_mut()?, &self.scales, &self.low_bits.to_vec()?, &self.outliers);
         Ok(())
     }
+}
+
+/// Whether the product of any two such values is finite.
+fn cannot_overflow(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, value| all & (value.abs() < 1e15))
 }
 
 /// The weights that [`unfold`] could not work out, unless they are too many to be worth keeping.

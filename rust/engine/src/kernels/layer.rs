@@ -1,10 +1,11 @@
 //! The parameters of a convolution or a linear layer, shared by every place that uses them.
 
-use super::convolution::{Geometry, is_tame};
+use super::convolution::Geometry;
 use super::fold::{Fold, Norm};
-use super::linear;
+use super::magnitude::Growth;
 use super::packing::{Packer, Weight};
 use super::padding::Padding;
+use super::{Layout, linear};
 use crate::Result;
 use crate::footprint::{Footprint, Storage};
 use crate::torch::{DType, Device, Operator, Tensor, Value};
@@ -17,6 +18,7 @@ pub(crate) struct Layer {
     /// `None` for a linear layer.
     pub(super) geometry: Option<Geometry>,
     pub(super) padding: Padding,
+    pub(super) growth: Growth,
     fold: Option<Fold>,
     was_channels_last: bool,
 }
@@ -26,7 +28,10 @@ impl Layer {
     pub fn suits(weight: &Tensor, geometry: Option<&Geometry>) -> bool {
         let has_storage_to_itself = || {
             let bytes = weight.element_count().unwrap_or(0) * size_of::<f32>();
-            bytes > 0 && weight.storage().is_some_and(|storage| storage.bytes() == bytes)
+            bytes > 0
+                && weight
+                    .storage()
+                    .is_some_and(|storage| storage.bytes() == bytes && storage.is_ours())
         };
         let fits = match (weight.sizes().unwrap_or_default(), geometry) {
             (&[_, _], None) => weight.is_plain(),
@@ -39,34 +44,59 @@ impl Layer {
         fits && weight.is_cpu_float() && has_storage_to_itself()
     }
 
-    /// Takes the data out of `weight`, which is left empty, unless that turns out to be unwise.
-    pub fn take(
+    /// Takes the data out of `weight`, which is left empty. `is_constant` says that the model never
+    /// writes to its own tensors, without which `norm` is not folded.
+    ///
+    /// # Safety
+    /// As for [`Tensor::replace_data`] on `weight`.
+    #[allow(unsafe_code, reason = "passes its own precondition on")]
+    pub unsafe fn take(
         weight: &Tensor,
         bias: Option<Tensor>,
         geometry: Option<Geometry>,
-        norm: Option<&Norm>,
-    ) -> Result<Option<Self>> {
+        norm: Option<Norm>,
+        is_constant: bool,
+    ) -> Result<Self> {
         let was_channels_last = weight.suggests_channels_last();
         let mut data = weight.alias()?.in_layout(false)?;
-        // oneDNN's activations would hide the NaN that these give.
-        let is_wild = |tensor: &Tensor| !tensor.elements().is_ok_and(is_tame);
-        if geometry.is_some() && (is_wild(&data) || bias.as_ref().is_some_and(is_wild)) {
-            return Ok(None);
+        // SAFETY: by the caller's promise.
+        unsafe { weight.replace_data(&Tensor::empty(&[0], DType::FLOAT32, Device::CPU)?) }?;
+        let norm = norm.filter(|_| is_constant);
+        let folded = norm.map(|norm| Fold::apply(norm, &mut data, bias.as_ref()));
+        let (fold, folded_bias) = folded.transpose()?.flatten().unzip();
+        let (sizes, bias) = (data.sizes()?.to_vec(), folded_bias.or(bias));
+        let growth = if is_constant && geometry.is_some() {
+            let bias = bias.as_ref().map(Tensor::to_vec).transpose()?.unwrap_or_default();
+            Growth::of(data.elements_mut()?, sizes[0] as usize, &bias)
+        } else {
+            Growth::UNKNOWN
+        };
+        let (weight, padding) = (Weight::new(data), Padding::default());
+        Ok(Self { weight, bias, sizes, geometry, padding, growth, fold, was_channels_last })
+    }
+
+    /// What a call may use beyond its scope's limit while this layer runs. Whether the weight gets
+    /// copied depends on earlier calls, and whether a request fits must not.
+    pub(super) fn headroom(&self) -> usize {
+        const SCRATCH: usize = 1 << 20;
+        3 * self.weight.bytes() + SCRATCH
+    }
+
+    /// Gives `convolve` the weight and bias as the file had them, and applies any folded norm after.
+    pub(super) fn run_unfolded(
+        &self,
+        convolve: impl FnOnce(&Tensor, Option<&Tensor>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        match &self.fold {
+            Some(fold) => fold.norm.apply(&convolve(&self.original_weight()?, fold.bias.as_ref())?),
+            None => {
+                convolve(&self.in_original_layout(self.weight.plain(self)?)?, self.bias.as_ref())
+            }
         }
-        let folded =
-            norm.map(|norm| Fold::apply(norm, &mut data, bias.as_ref())).transpose()?.flatten();
-        let (fold, folded_bias) = folded.unzip();
-        let sizes = data.sizes()?.to_vec();
-        weight.replace_data(&Tensor::empty(&[0], DType::FLOAT32, Device::CPU)?)?;
-        Ok(Some(Self {
-            weight: Weight::new(data),
-            bias: folded_bias.or(bias),
-            sizes,
-            geometry,
-            padding: Padding::default(),
-            fold,
-            was_channels_last,
-        }))
+    }
+
+    fn in_original_layout(&self, weight: Tensor) -> Result<Tensor> {
+        Layout::dense(self.was_channels_last).restore(weight)
     }
 
     pub fn is_convolution(&self) -> bool {
@@ -90,7 +120,7 @@ impl Layer {
         let mut copy = Tensor::empty(&self.sizes, DType::FLOAT32, Device::CPU)?;
         copy.f_copy_(&*self.weight.plain(self)?)?;
         self.fold.as_ref().map_or(Ok(()), |fold| fold.undo(&mut copy))?;
-        copy.in_layout(self.was_channels_last)
+        self.in_original_layout(copy)
     }
 
     pub fn add_to(&self, footprint: &mut Footprint) {

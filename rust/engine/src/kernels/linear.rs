@@ -1,15 +1,20 @@
 //! Linear layers, on oneDNN or MKL as their size and the processor suggest.
 
 use once_cell::sync::Lazy;
+use torchscope_memory::Operation;
 
-use super::{Activation, Fused, Layer, is_plain_float, run_fused};
+use super::{Activation, Fused, Layer, Operands, is_plain_float};
 use crate::Result;
 use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
 pub(crate) static LINEAR: Primitive = Primitive {
     schema: "torchscope::linear(int kernel, Tensor input, Tensor? addend) -> Tensor",
     is_pure: true,
-    body: |arguments| run_fused(arguments, run),
+    body: |arguments| {
+        let Operands { kernel, input, addend } = Operands::read(arguments)?;
+        let headroom = kernel.layer.headroom() + super::padding::MOST_BYTES;
+        Ok(Operation::with_headroom(headroom, || run(&kernel, &input, addend))?.into())
+    },
 };
 
 /// MKL leaves AVX-512 unused on AMD's processors, and oneDNN does not.
@@ -98,11 +103,11 @@ fn with_pytorch(layer: &Layer, input: &Tensor, weight: &Tensor) -> Result<Tensor
 fn with_blas(layer: &Layer, input: &Tensor, weight: &Tensor, sizes: &[i64]) -> Result<Tensor> {
     let mut output = Tensor::empty(sizes, DType::FLOAT32, Device::CPU)?;
     let values = output.elements_mut()?;
-    match layer.bias.as_ref().map(Tensor::elements).transpose()? {
-        Some(bias) => values.chunks_mut(bias.len()).for_each(|row| row.copy_from_slice(bias)),
+    match layer.bias.as_ref().map(Tensor::to_vec).transpose()? {
+        Some(bias) => values.chunks_mut(bias.len()).for_each(|row| row.copy_from_slice(&bias)),
         None => values.fill(0.0),
     }
-    blas::add_product(values, input.elements()?, weight.elements()?, layer.sizes[1] as usize);
+    blas::add_product(values, input, weight, layer.sizes[1] as usize)?;
     Ok(output)
 }
 

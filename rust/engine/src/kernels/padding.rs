@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 const FEW_ROWS: i64 = 16;
 /// Bounds the two copies that padding takes. Beyond this they cost more than compiling, too.
 const MANY_ELEMENTS: i64 = 1 << 20;
+/// The most that a padded input and its product take.
+pub(super) const MOST_BYTES: usize = 3 * MANY_ELEMENTS as usize * size_of::<f32>();
 /// A count that comes back this many times in a row is not there by chance.
 const REPEATS: u8 = 3;
 

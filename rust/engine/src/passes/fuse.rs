@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::patterns::{addend, base_kind, constant, has_out, is_in_place, next_in_chain};
+use super::patterns::{
+    CONVOLUTIONS, addend, base_kind, constant, has_out, is_in_place, next_in_chain,
+};
 use crate::Result;
-use crate::kernels::{Activation, CONVOLUTION, Fused, LINEAR, Layer, Registration, Sum};
+use crate::kernels::{
+    Activation, CONVOLUTION, Fused, LINEAR, Layer, Layout, Registration, Sources, Sum,
+};
 use crate::torch::{Graph, Node, Value, Wire};
 
 pub(super) fn layers(
@@ -49,26 +53,39 @@ fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<
     let addend = sum.and_then(|sum| {
         chain[1 + usize::from(layer.has_folded_norm())].input(usize::from(sum != Sum::OtherFirst))
     });
-    let is_screened = |wire: &Wire| wire.producer().kind() == CONVOLUTION.kind();
     let kernel = Registration::new(Fused {
         layer: layer.clone(),
         sum,
         activation,
-        input_is_screened: is_screened(input),
-        addend_is_screened: addend.is_none_or(is_screened),
+        copies_output: chain[1..].iter().any(|node| !is_in_place(node)),
+        sources: Sources { input: source_of(input), addend: addend.and_then(source_of) },
         stands_alone: false.into(),
     });
     let addend = addend.map_or_else(|| last.insert_constant(Value::none()), Ok)?;
-    let kind = if layer.is_convolution() { CONVOLUTION.kind() } else { LINEAR.kind() };
-    let fused = last.insert(
-        kind,
-        &[last.insert_constant(kernel.id())?, input, addend],
-        input.type_of(),
-        head,
-    )?;
+    let mut operands = vec![last.insert_constant(kernel.id())?, input, addend];
+    let kind = if layer.is_convolution() {
+        // The layout pass replaces these two.
+        operands.extend([last.insert_constant(Layout::Unchanged)?; 2]);
+        CONVOLUTION.kind()
+    } else {
+        LINEAR.kind()
+    };
+    let fused = last.insert(kind, &operands, input.type_of(), head)?;
     last.outputs().try_for_each(|output| output.replace_uses(fused))?;
     chain.into_iter().for_each(|node| graph.remove(node));
     Ok(kernel)
+}
+
+/// The fused convolution that made `wire`, unless something may write to it or to a view of it.
+fn source_of(wire: &Wire) -> Option<i64> {
+    let only_reads = |(user, _): (&Node, usize)| {
+        let is_known = CONVOLUTIONS.contains(&user.kind())
+            || user.kind() == CONVOLUTION.kind()
+            || matches!(base_kind(user), "aten::add" | "aten::size" | "aten::dim");
+        is_known && user.written_inputs().all(|written| written != wire)
+    };
+    let maker = Some(wire.producer()).filter(|node| node.kind() == CONVOLUTION.kind())?;
+    maker.input(0).filter(|_| wire.uses().into_iter().all(only_reads))?.constant()?.as_int()
 }
 
 fn residual(last: &Node, next: &Node, layer: &Layer) -> Option<Sum> {

@@ -8,227 +8,263 @@ use super::fuse::activation_of;
 use super::patterns::{addend, base_kind, constant, has_out, is_in_place};
 use crate::Result;
 use crate::error::bail;
-use crate::kernels::{self, CONVOLUTION};
-use crate::torch::{Graph, Node, Primitive, Tensor, TypeKind, Wire};
-
-pub(super) static IS_CHANNELS_LAST: Primitive = Primitive {
-    schema: "torchscope::is_channels_last(Tensor image) -> bool",
-    is_pure: true,
-    body: |arguments| {
-        Ok(arguments[0].as_tensor().is_some_and(|image| image.suggests_channels_last()).into())
-    },
+use crate::kernels::{
+    self, CONVOLUTION, LAYOUT_AFTER_CONVOLUTION, Layout, broadcasts_into, fits_both_layouts,
 };
+use crate::torch::{Graph, IValue, Node, Primitive, TypeKind, Value, Wire};
 
 pub(super) static RESTORE: Primitive = Primitive {
-    schema: "torchscope::restore_layout(Tensor(a) image, bool channels_last) -> Tensor(a)",
+    schema: "torchscope::restore_layout(Tensor(a) image, int layout) -> Tensor(a)",
     is_pure: true,
-    body: |arguments| match (arguments[0].as_tensor(), arguments[1].as_bool()) {
-        (Some(image), Some(channels_last)) => Ok(restore(image, channels_last)?.into()),
-        _ => bail!(Internal, "bad arguments"),
+    body: |arguments| restore(arguments[0], Layout::of(arguments[1])),
+};
+
+/// Restores an operand only if the layout of its operator's result could not be foreseen.
+pub(super) static RESTORE_OPERAND: Primitive = Primitive {
+    schema: "torchscope::restore_operand(Tensor(a) image, int layout, int of_result) -> Tensor(a)",
+    is_pure: true,
+    body: |arguments| match Layout::of(arguments[2]) {
+        Layout::Unchanged => restore(arguments[0], Layout::of(arguments[1])),
+        _ => Ok(arguments[0].into()),
     },
 };
 
-/// Which operand's layout an elementwise result has: the first's, unless its shape fits both.
-pub(super) static LAYOUT_OF_RESULT: Primitive = Primitive {
-    schema: "torchscope::layout_of_result(Tensor first, bool its_layout, bool other_layout) -> bool",
+pub(super) static LAYOUT_AFTER_ELEMENTWISE: Primitive = Primitive {
+    schema: "torchscope::layout_after_elementwise(Tensor first, int first_layout, Tensor second, \
+             int second_layout) -> int",
     is_pure: true,
     body: |arguments| {
-        let fits_both = |first: Tensor| matches!(first.sizes(), Ok([_, 1, _, _] | [_, _, 1, 1]));
-        Ok(arguments[1 + usize::from(arguments[0].as_tensor().is_some_and(fits_both))].into())
+        let (Some(first), Some(second)) = (arguments[0].as_tensor(), arguments[2].as_tensor())
+        else {
+            return Ok(Layout::Unchanged.into());
+        };
+        let [own, other] = [&first, &second].map(|operand| operand.sizes().unwrap_or_default());
+        // The first operand orders the dimensions. The second orders those that the first lacks.
+        let layout = match (fits_both_layouts(own), fits_both_layouts(other)) {
+            (false, _) if second.is_strided() && broadcasts_into(other, own) => {
+                Layout::of(arguments[1])
+            }
+            (true, false) if first.is_plain() && broadcasts_into(own, other) => {
+                Layout::of(arguments[3])
+            }
+            _ => Layout::Unchanged,
+        };
+        Ok(layout.into())
     },
 };
 
-fn restore(image: Tensor, channels_last: bool) -> Result<Tensor> {
-    let image = if channels_last { image } else { with_contiguous_rows(image)? };
-    let image = image.in_layout(channels_last)?;
-    match *image.sizes().unwrap_or_default() {
-        // A shape that fits both layouts keeps its strides, and later operators go by those.
-        [batch, channels, height, width]
-            if image.is_strided() && image.suggests_channels_last() != channels_last =>
-        {
-            let (row, pixel) =
-                if channels_last { (width * channels, channels) } else { (width, 1) };
-            let strides = [
-                channels * height * width,
-                if channels_last { 1 } else { height * width },
-                row,
-                pixel,
-            ];
-            Ok(image.f_as_strided([batch, channels, height, width], strides, None)?.into())
-        }
-        _ => Ok(image),
+/// `cat` is channels-last only if all of its inputs are.
+pub(super) static LAYOUT_AFTER_CAT: Primitive = Primitive {
+    schema: "torchscope::layout_after_cat(int first, int second) -> int",
+    is_pure: true,
+    body: |arguments| {
+        let layouts = [arguments[0], arguments[1]].map(Layout::of);
+        let joint = Layout::dense(layouts == [Layout::ChannelsLast; 2]);
+        Ok(if layouts.contains(&Layout::Unchanged) { Layout::Unchanged } else { joint }.into())
+    },
+};
+
+fn restore(image: &IValue, layout: Layout) -> Result<Value> {
+    match image.as_tensor() {
+        Some(image) => Ok(layout.restore(image)?.into()),
+        None => bail!(Execution, "the input is an undefined tensor"),
     }
 }
 
-/// Does the hard half of leaving channels-last. `contiguous` would go element by element, whereas
-/// shuffling channels transposes each row of pixels in vector registers.
-fn with_contiguous_rows(image: Tensor) -> Result<Tensor> {
-    let &[batch, channels, height, width] = image.sizes().unwrap_or_default() else {
-        return Ok(image);
-    };
-    if !(image.is_cpu_float()
-        && image.suggests_channels_last()
-        && channels.min(width) >= 8
-        && batch * height >= 8)
-    {
-        return Ok(image);
-    }
-    let rows = image
-        .f_permute([0, 2, 3, 1])?
-        .f_reshape([batch, height, 1, width * channels])?
-        .f_permute([0, 3, 1, 2])?;
-    Ok(rows
-        .f_channel_shuffle(width)?
-        .f_reshape([batch, channels, width, height])?
-        .f_transpose(2, 3)?
-        .into())
+/// The values whose strides may differ from PyTorch's.
+#[derive(Default)]
+struct Region<'g> {
+    /// In the graph's order.
+    members: Vec<&'g Wire>,
+    /// For each, the wire that carries its [`Layout`].
+    layouts: HashMap<&'g Wire, &'g Wire>,
+    operands: Vec<Operand<'g>>,
 }
 
-/// The values whose layout may differ from PyTorch's, each with a wire that says whether PyTorch's
-/// would be channels-last.
-type Region<'g> = HashMap<&'g Wire, &'g Wire>;
+/// An input that needs [`RESTORE_OPERAND`].
+struct Operand<'g> {
+    user: &'g Node,
+    position: usize,
+    layout: &'g Wire,
+    result_layout: &'g Wire,
+}
 
 pub(super) fn restore_where_seen(graph: &mut Graph) -> Result<()> {
-    let mut region = Region::new();
-    let mut members = Vec::new();
+    let mut region = Region::default();
     for node in graph.body().own_nodes() {
-        let Some(output) = node.output() else { continue };
-        let layout = if node.kind() == CONVOLUTION.kind() {
-            Some(layout_after_convolution(node, &region)?)
-        } else if let Some(list) = joined(node) {
-            layout_after_cat(node, list, &region)?
-        } else {
-            layout_after_operator(node, &region)?
-        };
-        if let Some(layout) = layout {
-            region.insert(output, layout);
-            members.push(output);
+        if let Some(output) = node.output()
+            && let Some(layout) = region.layout_after(node)?
+        {
+            region.layouts.insert(output, layout);
+            region.members.push(output);
         }
     }
-
-    let can_tell = |wire: &Wire, user: &Node| !ignores_layout(wire, user, &region);
-    for wire in members.iter().filter(|wire| wire.producer().kind() == CONVOLUTION.kind()) {
-        let is_passed_on = wire
-            .uses()
-            .into_iter()
-            .any(|(user, _)| !can_tell(wire, user) && !reads_only_shape(user));
-        let node = wire.producer();
-        if !is_passed_on && !node.inputs().any(|input| region.contains_key(input)) {
-            kernels::find(node.input(0).and_then(Wire::constant).as_deref())?
-                .stands_alone
-                .store(true, Relaxed);
-        }
-    }
-    members.retain(|wire| wire.uses().into_iter().any(|(user, _)| can_tell(wire, user)));
-    // A restored value is a copy, so if anything may write to it, all users must get that one.
-    let shared: Vec<_> = members
-        .iter()
-        .copied()
-        .filter(|wire| wire.uses().into_iter().any(|(user, _)| !can_tell(wire, user)))
-        .collect();
-    let written = graph.written(&shared)?;
-    for wire in members {
-        let mut uses = wire.uses();
-        uses.retain(|(user, _)| written.contains(wire) || can_tell(wire, user));
-        let producer = wire.producer();
-        let restored = producer.next().insert(
-            RESTORE.kind(),
-            &[wire, region[wire]],
-            wire.type_of(),
-            producer,
-        )?;
-        uses.into_iter().try_for_each(|(user, position)| user.replace_input(position, restored))?;
+    region.mark_lone_convolutions()?;
+    region.restore_exits(graph)?;
+    for Operand { user, position, layout, result_layout } in region.operands {
+        let Some(image) = user.input(position) else { continue };
+        let inputs = [image, layout, result_layout];
+        let restored = user.insert(RESTORE_OPERAND.kind(), &inputs, image.type_of(), user)?;
+        user.replace_input(position, restored)?;
     }
     graph.sweep()
 }
 
-fn layout_after_convolution<'g>(node: &'g Node, region: &Region<'g>) -> Result<&'g Wire> {
-    let inputs: Vec<_> = node.inputs().collect();
-    let [id, input, addend] = inputs[..] else { bail!(Internal, "bad arity") };
-    let kernel = kernels::find(id.constant().as_deref())?;
-    let source = match kernel.sum {
-        Some(kernels::Sum::OtherFirst) => addend,
-        _ if kernel.layer.was_channels_last() => return node.insert_constant(true),
-        _ => input,
-    };
-    layout_of(source, node, region)
-}
-
-fn layout_after_operator<'g>(node: &'g Node, region: &Region<'g>) -> Result<Option<&'g Wire>> {
-    let Some((first, &layout)) =
-        layout_source(node).and_then(|first| Some((first, region.get(first)?)))
-    else {
-        return Ok(None);
-    };
-    let other = node
-        .argument("other")
-        .filter(|other| other.type_of().kind() == TypeKind::Tensor && !is_in_place(node));
-    Ok(Some(match other {
-        // A reduction's result is contiguous whatever went in.
-        _ if node.kind() == "aten::mean" => node.insert_constant(false)?,
-        Some(other) if region.get(other) != Some(&layout) => node.insert(
-            LAYOUT_OF_RESULT.kind(),
-            &[first, layout, layout_of(other, node, region)?],
-            layout.type_of(),
-            node,
-        )?,
-        _ => layout,
-    }))
-}
-
-/// A wire, valid at `node`, that says whether PyTorch would have `source` channels-last.
-fn layout_of<'g>(source: &'g Wire, node: &'g Node, region: &Region<'g>) -> Result<&'g Wire> {
-    match region.get(source) {
-        Some(layout) => Ok(layout),
-        None => {
-            let boolean = node.insert_constant(false)?.type_of();
-            node.insert(IS_CHANNELS_LAST.kind(), &[source], boolean, node)
+impl<'g> Region<'g> {
+    /// The wire with the layout of the node's result, if that joins the region.
+    fn layout_after(&mut self, node: &'g Node) -> Result<Option<&'g Wire>> {
+        if node.kind() == CONVOLUTION.kind() {
+            return self.layout_after_convolution(node).map(Some);
         }
+        if let Some(list) = joined(node) {
+            return self.layout_after_cat(list);
+        }
+        let Some((first, effect)) = layout_source(node) else { return Ok(None) };
+        let Some(&layout) = self.layouts.get(first) else { return Ok(None) };
+        Ok(Some(match effect {
+            Effect::Keeps => layout,
+            Effect::Reduces => node.insert_constant(Layout::Contiguous)?,
+            Effect::Elementwise => {
+                let second =
+                    node.argument("other").filter(|other| is_tensor(other)).unwrap_or(first);
+                let inputs = [first, layout, second, self.layout_of(second, node)?];
+                let result =
+                    node.insert(LAYOUT_AFTER_ELEMENTWISE.kind(), &inputs, layout.type_of(), node)?;
+                self.note_operands(node, result);
+                result
+            }
+        }))
+    }
+
+    fn layout_after_convolution(&self, node: &'g Node) -> Result<&'g Wire> {
+        let inputs: Vec<_> = node.inputs().collect();
+        let [id, input, addend, _, _] = inputs[..] else { bail!(Internal, "bad arity") };
+        let (input_layout, addend_layout) =
+            (self.layout_of(input, node)?, self.layout_of(addend, node)?);
+        node.replace_input(3, input_layout)?;
+        node.replace_input(4, addend_layout)?;
+        let inputs = [id, input, addend, input_layout, addend_layout];
+        node.insert(LAYOUT_AFTER_CONVOLUTION.kind(), &inputs, id.type_of(), node)
+    }
+
+    fn layout_after_cat(&mut self, list: &'g Node) -> Result<Option<&'g Wire>> {
+        let layouts: Option<Vec<_>> =
+            list.inputs().map(|input| self.layouts.get(input).copied()).collect();
+        let mut layouts = layouts.into_iter().flatten();
+        let Some(first) = layouts.next() else { return Ok(None) };
+        let result = layouts.try_fold(first, |all, one| {
+            list.insert(LAYOUT_AFTER_CAT.kind(), &[all, one], all.type_of(), list)
+        })?;
+        self.note_operands(list, result);
+        Ok(Some(result))
+    }
+
+    /// A wire, valid at `node`, with the layout of any value.
+    fn layout_of(&self, value: &'g Wire, node: &'g Node) -> Result<&'g Wire> {
+        self.layouts.get(value).copied().map_or_else(|| node.insert_constant(Layout::Unchanged), Ok)
+    }
+
+    fn note_operands(&mut self, user: &'g Node, result_layout: &'g Wire) {
+        for (position, input) in user.inputs().enumerate() {
+            if let Some(&layout) = self.layouts.get(input) {
+                self.operands.push(Operand { user, position, layout, result_layout });
+            }
+        }
+    }
+
+    fn mark_lone_convolutions(&self) -> Result<()> {
+        for wire in &self.members {
+            let node = wire.producer();
+            let passes_on = |(user, _)| !self.can_tell(wire, user) && !reads_only_shape(user);
+            if node.kind() == CONVOLUTION.kind()
+                && !wire.uses().into_iter().any(passes_on)
+                && !node.inputs().any(|input| self.layouts.contains_key(input))
+            {
+                let kernel = kernels::find(node.input(0).and_then(Wire::constant).as_deref())?;
+                kernel.stands_alone.store(true, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each user outside the region its operand in PyTorch's layout.
+    fn restore_exits(&self, graph: &'g Graph) -> Result<()> {
+        let has_user = |wire: &Wire, can_tell: bool| {
+            wire.uses().into_iter().any(|(user, _)| self.can_tell(wire, user) == can_tell)
+        };
+        let exits: Vec<_> =
+            self.members.iter().copied().filter(|wire| has_user(wire, true)).collect();
+        // A restored value is a copy, so if anything may write to it, all users must get that one.
+        let shared: Vec<_> = exits.iter().copied().filter(|wire| has_user(wire, false)).collect();
+        let written = graph.written(&shared)?;
+        for wire in exits {
+            let mut uses = wire.uses();
+            uses.retain(|(user, _)| written.contains(wire) || self.can_tell(wire, user));
+            let (producer, inputs) = (wire.producer(), [wire, self.layouts[wire]]);
+            let restored =
+                producer.next().insert(RESTORE.kind(), &inputs, wire.type_of(), producer)?;
+            uses.into_iter()
+                .try_for_each(|(user, position)| user.replace_input(position, restored))?;
+        }
+        Ok(())
+    }
+
+    /// Whether `user` would behave differently if `wire` had other strides.
+    fn can_tell(&self, wire: &Wire, user: &Node) -> bool {
+        let is_member =
+            |node: &Node| node.output().is_some_and(|output| self.layouts.contains_key(output));
+        if user.kind() == "prim::ListConstruct" {
+            let cat = user.output().and_then(Wire::sole_user);
+            return !cat.is_some_and(|cat| joined(cat).is_some() && is_member(cat));
+        }
+        // The result of `x += wire` is `x`, in the layout that it has.
+        let is_added_in_place =
+            addend(user) == Some(wire) && is_in_place(user) && user.input(0) != Some(wire);
+        // A layer's weight is no image.
+        let is_weight = user.argument("weight") == Some(wire);
+        !(reads_only_shape(user) || is_added_in_place || (is_member(user) && !is_weight))
     }
 }
 
-/// `cat` is channels-last only if all of its inputs are.
-fn layout_after_cat<'g>(
-    cat: &'g Node,
-    list: &'g Node,
-    region: &Region<'g>,
-) -> Result<Option<&'g Wire>> {
-    let layouts: Option<Vec<_>> = list.inputs().map(|input| region.get(input).copied()).collect();
-    let mut layouts = layouts.into_iter().flatten();
-    let Some(first) = layouts.next() else { return Ok(None) };
-    let both = |all: &'g Wire, one| {
-        if all == one {
-            Ok(all)
-        } else {
-            cat.insert("aten::__and__", &[all, one], all.type_of(), cat)
-        }
-    };
-    layouts.try_fold(first, both).map(Some)
+/// How the layout of an operator's result follows from that of its first input.
+enum Effect {
+    Keeps,
+    Elementwise,
+    /// The result is contiguous whatever went in.
+    Reduces,
 }
 
-/// For a node that computes the same in any layout and makes a result in its input's: that input.
-fn layout_source(node: &Node) -> Option<&Wire> {
-    let first = node.input(0)?;
-    let keeps_layout = match base_kind(node) {
-        "aten::batch_norm" => !constant(node, "training")?.as_bool()?,
+/// For a node that computes the same in any layout: its first input, and what it does to the layout.
+fn layout_source(node: &Node) -> Option<(&Wire, Effect)> {
+    let first = node.input(0).filter(|first| is_tensor(first) && !has_out(node))?;
+    let effect = match base_kind(node) {
+        "aten::batch_norm" if !constant(node, "training")?.as_bool()? => Effect::Elementwise,
+        "aten::add" | "aten::sub" | "aten::mul" | "aten::div" => Effect::Elementwise,
         "aten::max_pool2d"
         | "aten::avg_pool2d"
         | "aten::adaptive_avg_pool2d"
         | "aten::upsample_nearest2d"
-        | "aten::upsample_bilinear2d"
-        | "aten::add"
-        | "aten::sub"
-        | "aten::mul"
-        | "aten::div" => true,
-        "aten::mean" => constant(node, "keepdim")?.as_bool()?,
-        "aten::conv_transpose2d" => has_plain_filters(node),
-        "aten::_convolution" => constant(node, "transposed")?.as_bool()? && has_plain_filters(node),
-        _ => activation_of(node).is_some(),
+        | "aten::upsample_bilinear2d" => Effect::Keeps,
+        "aten::mean" if constant(node, "keepdim")?.as_bool()? => Effect::Reduces,
+        "aten::conv_transpose2d" if has_plain_filters(node) => Effect::Keeps,
+        "aten::_convolution"
+            if constant(node, "transposed")?.as_bool()? && has_plain_filters(node) =>
+        {
+            Effect::Keeps
+        }
+        _ => activation_of(node).map(|_| Effect::Elementwise)?,
     };
-    // In place, the result is the input under another name, so it must be the only name in use.
-    let is_sole_name = !is_in_place(node) || first.sole_user().is_some();
-    (keeps_layout && is_sole_name && !has_out(node) && first.type_of().kind() == TypeKind::Tensor)
-        .then_some(first)
+    if !is_in_place(node) {
+        return Some((first, effect));
+    }
+    // The result is the input under another name, so nothing may use the first name again. A loop's
+    // next turn would, if the input comes from outside it.
+    let is_last_use = first.sole_user().is_some() && first.producer().is_beside(node);
+    is_last_use.then_some((first, Effect::Keeps))
+}
+
+fn is_tensor(wire: &Wire) -> bool {
+    wire.type_of().kind() == TypeKind::Tensor
 }
 
 /// Channels-last filters would make the result so, whatever the input is.
@@ -250,21 +286,5 @@ fn reads_only_shape(node: &Node) -> bool {
     matches!(
         node.kind(),
         "aten::size" | "aten::dim" | "aten::numel" | "prim::dtype" | "prim::device"
-    ) || node.kind() == LAYOUT_OF_RESULT.kind()
-}
-
-fn ignores_layout(wire: &Wire, user: &Node, region: &Region) -> bool {
-    let is_member = |node: &Node| node.output().is_some_and(|output| region.contains_key(output));
-    match user.kind() {
-        _ if reads_only_shape(user) => true,
-        "prim::ListConstruct" => user
-            .output()
-            .and_then(Wire::sole_user)
-            .is_some_and(|cat| joined(cat).is_some() && is_member(cat)),
-        // The result of `x += wire` is `x`, in the layout that it has.
-        _ => {
-            is_member(user)
-                || (addend(user) == Some(wire) && is_in_place(user) && user.input(0) != Some(wire))
-        }
-    }
+    ) || [LAYOUT_AFTER_ELEMENTWISE.kind(), LAYOUT_AFTER_CONVOLUTION.kind()].contains(&node.kind())
 }

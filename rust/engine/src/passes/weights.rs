@@ -57,6 +57,7 @@ fn geometry(node: &Node) -> Option<Geometry> {
         padding: pair("padding", 0)?,
         dilation: pair("dilation", 1)?,
         groups: constant(node, "groups")?.as_int().filter(|&groups| groups > 0)?,
+        batch_is_optional: node.kind() == "aten::conv2d",
     })
 }
 
@@ -87,7 +88,7 @@ fn optional_vector(wire: &Wire, len: i64) -> Option<Option<Tensor>> {
 pub(super) fn take_over(
     graphs: &[&Graph],
     exposed: &Footprint,
-    may_fold: bool,
+    is_constant: bool,
 ) -> Result<HashMap<usize, Arc<Layer>>> {
     let mut sites: HashMap<usize, Site> = HashMap::new();
     let mut used_otherwise = Footprint::default();
@@ -122,10 +123,11 @@ pub(super) fn take_over(
     };
     let mut layers = HashMap::new();
     for (identity, site) in sites.into_iter().filter(|(_, site)| is_private(&site.weight)) {
-        let norm = site.norm.filter(|_| may_fold);
-        if let Some(layer) = Layer::take(&site.weight, site.bias, site.geometry, norm.as_ref())? {
-            layers.insert(identity, Arc::new(layer));
-        }
+        let Site { weight, bias, geometry, norm } = site;
+        #[allow(unsafe_code, reason = "the module's own tensor has to let go of the data")]
+        // SAFETY: only the loading thread has the module, and no borrow of a weight is live here.
+        let layer = unsafe { Layer::take(&weight, bias, geometry, norm, is_constant) }?;
+        layers.insert(identity, Arc::new(layer));
     }
     Ok(layers)
 }

@@ -133,6 +133,11 @@ impl Node {
             .take_while(move |&node| node != exit)
     }
 
+    /// Whether both are in the same block.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        ptr::eq(bridge::owning_block(self), bridge::owning_block(other))
+    }
+
     /// The node before which to insert in order to come right after this one.
     pub fn next(&self) -> &Self {
         bridge::next(self)

@@ -31,6 +31,21 @@ impl Tensor {
         CONTIGUOUS.tensor([self.into(), memory_format.into()])
     }
 
+    /// Whether [`Self::in_layout`] would have nothing to do to make a strided image channels-last.
+    pub(crate) fn is_channels_last(&self) -> Result<bool> {
+        Ok(Self::from(self.f_permute([0, 2, 3, 1])?).is_plain())
+    }
+
+    /// The largest absolute value of a tensor of real numbers that is not empty. NaN if any is NaN.
+    pub(crate) fn largest_magnitude(&self) -> Result<f64> {
+        // Reducing a tensor that is not contiguous would copy it first.
+        let mut axes: Vec<i64> = (0..self.sizes()?.len() as i64).collect();
+        let strides = self.stride();
+        axes.sort_by_key(|&axis| -strides[axis as usize]);
+        let (least, most) = self.f_permute(axes)?.f_aminmax(None, false)?;
+        Ok(least.f_double_value(&[])?.abs().max(most.f_double_value(&[])?.abs()))
+    }
+
     pub(crate) fn with_tensor(&self, operation: Arithmetic, other: &Self) -> Result<Self> {
         let result = match operation {
             Arithmetic::Add => self.f_add(other),

@@ -1,6 +1,7 @@
 //! A `tch` tensor that threads can share, with the facts that `tch` lacks.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
 
@@ -121,8 +122,12 @@ impl Tensor {
         Ok(Self::own(bridge::alias(self.raw())?))
     }
 
-    /// Makes every reference to this tensor see `data` instead. For use before it is shared.
-    pub(crate) fn replace_data(&self, data: &Self) -> Result<()> {
+    /// Makes every reference to this tensor see `data` instead.
+    ///
+    /// # Safety
+    /// No other thread is using this tensor, and nothing borrows its sizes or memory, through any
+    /// reference to it.
+    pub(crate) unsafe fn replace_data(&self, data: &Self) -> Result<()> {
         Ok(bridge::set_data(self.raw(), data.raw())?)
     }
 
@@ -175,13 +180,13 @@ impl Tensor {
         self.is_strided() && bridge::suggests_channels_last(self.raw())
     }
 
-    /// Some bytes of a tensor that [`Self::is_plain`], valid while it lives.
-    pub(crate) fn memory(&self, bytes: Range<usize>) -> Result<NonNull<[u8]>> {
+    /// Some bytes of a tensor that [`Self::is_plain`].
+    pub(crate) fn memory(&self, bytes: Range<usize>) -> Result<Memory<'_>> {
         let all = self.all_memory()?;
         assert!(bytes.start <= bytes.end && bytes.end <= all.len());
         // SAFETY: the offset is within the tensor's memory.
         let start = unsafe { all.cast::<u8>().add(bytes.start) };
-        Ok(NonNull::slice_from_raw_parts(start, bytes.len()))
+        Ok(Memory(NonNull::slice_from_raw_parts(start, bytes.len()), PhantomData))
     }
 
     fn all_memory(&self) -> Result<NonNull<[u8]>> {
@@ -195,19 +200,29 @@ impl Tensor {
         Ok(NonNull::slice_from_raw_parts(data, len))
     }
 
-    /// The elements of a tensor that [`Self::is_plain`], as `T`s of the same size.
-    pub(crate) fn elements<T: Element>(&self) -> Result<&[T]> {
-        // SAFETY: the memory lives as long as `self`, and any bits are a valid `T`.
-        Ok(unsafe { self.typed_memory()?.as_ref() })
+    /// A copy of the elements of a tensor that [`Self::is_plain`], as `T`s of the same size.
+    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let elements = self.typed_memory::<T>()?;
+        // SAFETY: each index is within the memory, and any bits are a valid `T`.
+        Ok((0..elements.len()).map(|at| unsafe { elements.cast::<T>().add(at).read() }).collect())
     }
 
-    /// As [`Self::elements`], for a tensor that nothing else is using.
+    /// The elements of a tensor that [`Self::is_plain`]. Fails if anything else can reach them.
     pub(crate) fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        // SAFETY: as above.
+        if !self.is_sole_owner(1) {
+            bail!(Internal, "the tensor's elements are shared");
+        }
+        // SAFETY: the only way to the memory is through `self`, and any bits are a valid `T`.
         Ok(unsafe { self.typed_memory()?.as_mut() })
     }
 
-    fn typed_memory<T: Element>(&self) -> Result<NonNull<[T]>> {
+    /// Whether the storage has no other view, and this tensor at most `references` references.
+    pub(crate) fn is_sole_owner(&self, references: usize) -> bool {
+        self.references() <= references
+            && self.storage().is_some_and(|storage| storage.references() == 1 && storage.is_ours())
+    }
+
+    pub(super) fn typed_memory<T: Element>(&self) -> Result<NonNull<[T]>> {
         let memory = self.all_memory()?;
         if self.dtype().size()? != size_of::<T>() || !memory.cast::<T>().is_aligned() {
             bail!(Internal, "the tensor's elements are of another size");
@@ -220,10 +235,33 @@ impl Tensor {
     }
 }
 
+/// Bytes of a live tensor. Its other views may write to them, so they never become a Rust slice.
+#[derive(Clone, Copy)]
+pub struct Memory<'t>(NonNull<[u8]>, PhantomData<&'t Tensor>);
+
+impl Memory<'_> {
+    /// Valid for reading and writing while this lives, and aligned to the tensor's elements.
+    pub fn as_ptr(self) -> NonNull<[u8]> {
+        self.0
+    }
+
+    /// Turns every byte that is not 0 into 1, as libtorch's kernels expect of a bool.
+    pub(crate) fn normalize_bools(self) {
+        for at in 0..self.0.len() {
+            // SAFETY: the index is within the memory.
+            unsafe {
+                let byte = self.0.cast::<u8>().add(at);
+                byte.write(byte.read().min(1));
+            }
+        }
+    }
+}
+
 /// A type for which every bit pattern is valid.
 pub(crate) trait Element: Copy {}
 impl Element for u8 {}
 impl Element for f32 {}
+impl Element for i64 {}
 
 /// The storage behind a tensor that has one.
 pub(crate) struct StorageView<'t>(&'t RawTensor);
@@ -276,5 +314,22 @@ impl DerefMut for Tensor {
 impl From<tch::Tensor> for Tensor {
     fn from(tensor: tch::Tensor) -> Self {
         Self(tensor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn elements_are_lent_only_while_nothing_else_can_reach_them() {
+        let mut tensor = Tensor::empty(&[2], DType::FLOAT32, Device::CPU).unwrap();
+        for share in [Tensor::clone, |tensor: &Tensor| tensor.alias().unwrap()] {
+            let other = share(&tensor);
+            assert!(tensor.elements_mut::<f32>().is_err());
+            drop(other);
+            tensor.elements_mut().unwrap().fill(1.5_f32);
+        }
+        assert_eq!(tensor.to_vec::<f32>().unwrap(), [1.5, 1.5]);
     }
 }
