@@ -11,6 +11,7 @@ mapOf(
     "support" to "tests/support",
     "bench" to "tests/bench",
     "docs" to "tests/docs",
+    "fuzz" to "tests/fuzz",
     "gpu" to "tests/gpu",
     "stress" to "tests/stress",
 ).forEach { (name, folder) ->

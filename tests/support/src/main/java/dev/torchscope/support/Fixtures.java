@@ -12,6 +12,7 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.function.BinaryOperator;
+import java.util.zip.Deflater;
 import java.util.zip.ZipEntry;
 import java.util.zip.ZipFile;
 import java.util.zip.ZipOutputStream;
@@ -41,6 +42,7 @@ public final class Fixtures {
     ByteArrayOutputStream copy = new ByteArrayOutputStream();
     try (ZipFile in = new ZipFile(archive.toFile());
         ZipOutputStream out = new ZipOutputStream(copy)) {
+      out.setLevel(Deflater.NO_COMPRESSION);
       for (ZipEntry entry : in.stream().toList()) {
         String content = new String(in.getInputStream(entry).readAllBytes(), ISO_8859_1);
         out.putNextEntry(new ZipEntry(entry.getName()));
@@ -50,6 +52,17 @@ public final class Fixtures {
       throw new UncheckedIOException(failure);
     }
     return new ByteArrayInputStream(copy.toByteArray());
+  }
+
+  /**
+   * A copy of a model of one class with other methods. They are written as in a saved file: indented
+   * by two spaces, with {@code torch.NAME} for each operator.
+   */
+  public static InputStream withMethods(Path model, String methods) {
+    return edited(
+        model,
+        (name, code) ->
+            name.endsWith(".py") ? code.substring(0, code.indexOf("  def ")) + methods : code);
   }
 
   public static TorchModel load(String name) {

@@ -1,0 +1,13 @@
+description = "The differential fuzzer, and the sweep of bad arguments"
+
+dependencies { testImplementation(project(":support")) }
+
+tasks.register<Test>("fuzz") {
+    description = "Runs the fuzzer and the sweep at length. -Pseed=N starts from another seed."
+    testClassesDirs = sourceSets.test.get().output.classesDirs
+    classpath = sourceSets.test.get().runtimeClasspath
+    systemProperty("junit.jupiter.execution.timeout.default", "60m")
+    systemProperty("project.fuzz", "long")
+    systemProperty("project.seed", findProperty("seed") ?: 0)
+    testLogging.showStandardStreams = true
+}

@@ -1,0 +1,14 @@
+package dev.torchscope.fuzz;
+
+/** How much to try: a little in {@code ./dev check}, and a lot in {@code ./dev fuzz}. */
+final class Effort {
+  static final long FIRST_SEED = Long.getLong("project.seed", 0);
+
+  private static final boolean IS_LONG = "long".equals(System.getProperty("project.fuzz"));
+
+  private Effort() {}
+
+  static int choose(int quick, int thorough) {
+    return IS_LONG ? thorough : quick;
+  }
+}
