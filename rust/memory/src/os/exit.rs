@@ -33,7 +33,8 @@ thread_local! {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         THREADS.fetch_add(1, SeqCst) % Busy::STRIPES
     };
-    static UNREGISTERING: Cell<bool> = const { Cell::new(false) };
+    /// While this thread is renewing the handler: the owner to register it under next.
+    static NEXT_OWNER: Cell<Option<&'static u8>> = const { Cell::new(None) };
 }
 
 /// Marks this thread as one that may be inside libtorch.
@@ -69,7 +70,7 @@ impl Drop for Busy {
 /// Handlers run newest first, and libtorch registers a destructor whenever it first reaches a
 /// function-local static. So this is repeated while work runs.
 pub fn guard_exit(unless_within: Duration) {
-    /// Two registrations take turns, so that one is always in place.
+    /// Registrations take turns, because finalizing an owner also runs what it registers meanwhile.
     static OWNERS: [u8; 2] = [0, 1];
     static LAST: Mutex<Option<(Instant, usize)>> = Mutex::new(None);
 
@@ -78,20 +79,24 @@ pub fn guard_exit(unless_within: Duration) {
         return;
     }
     let turn = last.map_or(0, |(_, turn)| 1 - turn);
-    *last = Some((Instant::now(), turn));
-    UNREGISTERING.set(true);
-    // SAFETY: the owners are addresses that no library uses as its handle, and this library is never
-    // unloaded. Finalizing calls our handler, which does nothing then, and frees its place.
-    unsafe {
-        __cxa_atexit(on_exit, ptr::null_mut(), &OWNERS[turn]);
-        __cxa_finalize(&OWNERS[1 - turn]);
+    if last.replace((Instant::now(), turn)).is_none() {
+        return register(&OWNERS[turn]);
     }
-    UNREGISTERING.set(false);
+    NEXT_OWNER.set(Some(&OWNERS[turn]));
+    // SAFETY: no library uses the owner's address as its handle, so this runs our handler alone.
+    unsafe { __cxa_finalize(&OWNERS[1 - turn]) };
+}
+
+fn register(owner: &'static u8) {
+    // SAFETY: this library is never unloaded, so the handler stays valid.
+    unsafe { __cxa_atexit(on_exit, ptr::null_mut(), owner) };
 }
 
 extern "C" fn on_exit(_: *mut c_void, status: c_int) {
-    if UNREGISTERING.get() {
-        return;
+    // glibc reuses only the free slots at the front of its list, and has just freed ours. Registering
+    // any earlier would leave a hole each time, and any later would leave the process unguarded.
+    if let Some(owner) = NEXT_OWNER.take() {
+        return register(owner);
     }
     EXITING.store(true, SeqCst);
     if BUSY.iter().any(|stripe| stripe.0.load(SeqCst) > 0) {
