@@ -12,7 +12,7 @@ use crate::{HEAP, Operation, Refusal};
 /// What libtorch's vector kernels expect.
 pub const ALIGNMENT: usize = 64;
 /// Blocks of this size and more stay out of malloc's heap, where long-lived neighbours would pin them.
-const LARGE: usize = 64 << 10;
+pub const LARGE: usize = 64 << 10;
 
 /// Stands just before the data, because oneDNN frees with nothing but the data's address.
 struct Header {

@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 
 use crate::Refusal;
 
+/// A budget ignores this much overhead, so that a tensor fits a limit of exactly its size.
+const FREE_OVERHEAD: usize = 256 << 10;
+
 /// A bound on the storages that an owner holds plus the working memory of its operations.
 pub struct Budget {
     owner: Arc<str>,
@@ -16,7 +19,9 @@ pub struct Budget {
 
 #[derive(Default)]
 struct Use {
+    /// With the overhead beyond [`FREE_OVERHEAD`].
     bytes: usize,
+    overhead: usize,
     held: HashMap<usize, Held>,
 }
 
@@ -62,6 +67,29 @@ impl Budget {
         }
     }
 
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.used() > self.limit
+    }
+
+    /// Adds overhead, unless `may_refuse` and it would pass the limit.
+    pub(crate) fn add_overhead(&self, bytes: usize, may_refuse: bool) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if may_refuse && state.bytes > self.limit {
+            return Err(self.refusal(bytes, state.bytes));
+        }
+        let needed = bytes.saturating_sub(FREE_OVERHEAD.saturating_sub(state.overhead));
+        self.charge_locked(&mut state, needed, if may_refuse { 0 } else { usize::MAX })?;
+        state.overhead += bytes;
+        Ok(())
+    }
+
+    pub(crate) fn remove_overhead(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        let charged = bytes.min(state.overhead.saturating_sub(FREE_OVERHEAD));
+        state.bytes = state.bytes.saturating_sub(charged);
+        state.overhead -= bytes;
+    }
+
     fn charge_locked(
         &self,
         state: &mut Use,
@@ -98,7 +126,7 @@ impl Tab {
 
     /// The refusal that the last `bytes` would have met with no headroom.
     pub fn overdraft(&self, bytes: usize) -> Option<Refusal> {
-        let over = self.budgets.iter().find(|budget| bytes > 0 && budget.used() > budget.limit)?;
+        let over = self.budgets.iter().find(|budget| bytes > 0 && budget.is_overdrawn())?;
         Some(over.refusal(bytes, over.used().saturating_sub(bytes)))
     }
 

@@ -14,12 +14,19 @@ use crate::runs::Run;
 /// The heap that serves libtorch.
 pub static HEAP: LazyLock<Heap> = LazyLock::new(Heap::new);
 
+/// malloc keeps what is freed between live blocks. Below this much, trimming it is not worth the time.
+const WORTH_TRIMMING: usize = 16 << 20;
+
 /// Every byte that tensors use, and the pages kept for them.
 pub struct Heap {
     /// Bytes requested and not yet freed.
     outstanding: AtomicUsize,
-    /// Real memory: blocks with their headers and rounding, plus the pool.
+    /// Real memory: blocks with their headers and rounding, the pool, and every `Overhead`.
     reserved: AtomicUsize,
+    /// The part of `reserved` that is pages of our own. The rest is malloc's.
+    paged: AtomicUsize,
+    /// The most that has been malloc's since it was last trimmed.
+    malloc_peak: AtomicUsize,
     peak: AtomicUsize,
     limit: AtomicUsize,
     pool: Mutex<Pool>,
@@ -46,6 +53,8 @@ impl Heap {
         Self {
             outstanding: AtomicUsize::new(0),
             reserved: AtomicUsize::new(0),
+            paged: AtomicUsize::new(0),
+            malloc_peak: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
             limit: AtomicUsize::new(usize::MAX),
             pool: Mutex::new(Pool::new(Instant::now())),
@@ -72,9 +81,10 @@ impl Heap {
         self.peak.store(self.outstanding.load(Relaxed), Relaxed);
     }
 
-    /// Returns every pooled page to the OS.
+    /// Returns every pooled page to the OS, and malloc's free pages too.
     pub fn trim(&self) {
         self.evict(&mut self.pool.lock(), usize::MAX);
+        self.trim_malloc();
     }
 
     /// Returns the pages that recent traffic has had no use for. Call it about once a second.
@@ -82,6 +92,27 @@ impl Heap {
         let mut pool = self.pool.lock();
         let surplus = pool.age(Instant::now());
         self.evict(&mut pool, surplus);
+        drop(pool);
+        if self.freed_to_malloc() >= WORTH_TRIMMING {
+            self.trim_malloc();
+        }
+    }
+
+    fn in_malloc(&self) -> usize {
+        self.reserved.load(Relaxed).saturating_sub(self.paged.load(Relaxed))
+    }
+
+    fn freed_to_malloc(&self) -> usize {
+        self.malloc_peak.load(Relaxed).saturating_sub(self.in_malloc())
+    }
+
+    fn trim_malloc(&self) {
+        self.malloc_peak.store(self.in_malloc(), Relaxed);
+        os::trim_malloc();
+    }
+
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.over_limit(0) > 0
     }
 
     /// Counts memory that libtorch got elsewhere, for as long as the booking lives.
@@ -97,12 +128,22 @@ impl Heap {
             self.reserve(&mut self.pool.lock(), size, refuse)?;
         }
         self.count(size);
+        let in_malloc = self.in_malloc();
+        if in_malloc > self.malloc_peak.load(Relaxed) {
+            self.malloc_peak.store(in_malloc, Relaxed);
+        }
         Ok(())
     }
 
     pub(crate) fn discharge(&self, size: Size) {
-        self.outstanding.fetch_sub(size.requested, Relaxed);
+        if size.requested > 0 {
+            self.outstanding.fetch_sub(size.requested, Relaxed);
+        }
         self.reserved.fetch_sub(size.real, Relaxed);
+        // The limit no longer sees what malloc has kept, so that must stay a small part of it.
+        if self.freed_to_malloc() > (self.limit.load(Relaxed) / 8).max(WORTH_TRIMMING) {
+            self.trim_malloc();
+        }
     }
 
     /// Returns the address of `size.real` bytes of whole pages. `refuse` may waive the limit.
@@ -116,10 +157,11 @@ impl Heap {
             Some(run) => run.start,
             None => {
                 self.reserve(&mut pool, size, refuse)?;
+                self.paged.fetch_add(size.real, Relaxed);
                 let surplus = pool.surplus(size.real);
                 self.evict(&mut pool, surplus);
-                os::map(size.real).ok_or_else(|| {
-                    self.reserved.fetch_sub(size.real, Relaxed);
+                pool.space.acquire(size.real).ok_or_else(|| {
+                    self.forget_pages(size.real);
                     Refusal::System { needed: size.requested }
                 })?
             }
@@ -137,6 +179,9 @@ impl Heap {
     }
 
     fn count(&self, size: Size) {
+        if size.requested == 0 {
+            return;
+        }
         let outstanding = self.outstanding.fetch_add(size.requested, Relaxed) + size.requested;
         if outstanding > self.peak.load(Relaxed) {
             self.peak.fetch_max(outstanding, Relaxed);
@@ -154,7 +199,7 @@ impl Heap {
         while !self.try_reserve(size.real) {
             if pool.free.bytes() == 0 {
                 refuse(Refusal::ProcessLimit {
-                    needed: size.requested,
+                    needed: if size.requested > 0 { size.requested } else { size.real },
                     held: self.reserved.load(Relaxed),
                     limit: self.limit.load(Relaxed),
                 })?;
@@ -171,15 +216,20 @@ impl Heap {
         wanted.saturating_sub(self.limit.load(Relaxed))
     }
 
+    fn forget_pages(&self, len: usize) {
+        self.reserved.fetch_sub(len, Relaxed);
+        self.paged.fetch_sub(len, Relaxed);
+    }
+
     #[allow(unsafe_code)]
     fn evict(&self, pool: &mut Pool, bytes: usize) {
         let mut left = bytes.min(pool.free.bytes()).next_multiple_of(PAGE);
         while left > 0
             && let Some(run) = pool.free.evict(left)
         {
-            // SAFETY: the pool holds only whole pages from `os::map` that no block uses.
-            unsafe { os::unmap(run.start, run.len) };
-            self.reserved.fetch_sub(run.len, Relaxed);
+            // SAFETY: the pool holds only whole pages from its address space that no block uses.
+            unsafe { pool.space.release(run) };
+            self.forget_pages(run.len);
             left -= run.len;
         }
     }

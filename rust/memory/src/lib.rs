@@ -2,15 +2,18 @@
 //!
 //! This crate knows neither libtorch nor JNI.
 
+mod address_space;
 mod block;
 mod budget;
 mod heap;
 mod operation;
 pub mod os;
+mod overhead;
 mod pool;
 mod runs;
 
-pub use block::{ALIGNMENT, allocate, free};
+pub use block::{ALIGNMENT, LARGE, allocate, free};
 pub use budget::Budget;
 pub use heap::{Booking, Figures, HEAP, Heap};
 pub use operation::{Operation, Outcome, Refusal, Terms, fail_allocation};
+pub use overhead::Overhead;

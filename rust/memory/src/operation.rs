@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use scoped_tls::scoped_thread_local;
 
-use crate::Budget;
 use crate::budget::Tab;
 use crate::heap::Refuse;
+use crate::{Budget, HEAP, Overhead};
 
 /// Why memory was not given.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,6 +127,18 @@ impl Operation {
         stop.inspect(Self::fail_current).is_some()
     }
 
+    /// An empty charge against the current operation's limits.
+    pub fn overhead() -> Overhead {
+        Self::with_current(|operation| Overhead::under(&operation.terms)).unwrap_or_default()
+    }
+
+    /// Whether a forced charge has taken the current operation past one of its limits.
+    pub fn is_over_limit() -> bool {
+        let is_overdrawn =
+            |operation: &Self| operation.terms.budgets.iter().any(|budget| budget.is_overdrawn());
+        HEAP.is_over_limit() || Self::with_current(is_overdrawn) == Some(true)
+    }
+
     fn new(terms: Arc<Terms>, tab: Option<Tab>) -> Self {
         Self {
             terms,
@@ -152,7 +164,8 @@ impl Operation {
         CURRENT.is_set().then(|| CURRENT.with(action))
     }
 
-    pub(crate) fn fail_current(refusal: &Refusal) {
+    /// Makes the current operation fail with `refusal`, whatever it goes on to return.
+    pub fn fail_current(refusal: &Refusal) {
         Self::with_current(|operation| operation.refusal.set(refusal.clone()).ok());
     }
 

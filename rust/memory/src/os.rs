@@ -29,17 +29,28 @@ pub(crate) fn map(len: usize) -> Option<usize> {
     Some(start.expose_provenance())
 }
 
+/// Returns whether it worked. Splitting a mapping fails at `vm.max_map_count`.
+///
 /// # Safety
 /// The range is whole pages from [`map`] that nothing uses.
-pub(crate) unsafe fn unmap(start: usize, len: usize) {
-    let start = ptr::with_exposed_provenance_mut(start);
+pub(crate) unsafe fn unmap(start: usize, len: usize) -> bool {
     // SAFETY: by the caller's promise.
-    unsafe {
-        // Splitting a mapping fails at `vm.max_map_count`. The memory can still be given back.
-        if libc::munmap(start, len) != 0 {
-            libc::madvise(start, len, libc::MADV_DONTNEED);
-        }
-    }
+    unsafe { libc::munmap(ptr::with_exposed_provenance_mut(start), len) == 0 }
+}
+
+/// Gives back the memory behind a range, which stays mapped.
+///
+/// # Safety
+/// As for [`unmap`].
+pub(crate) unsafe fn discard(start: usize, len: usize) {
+    // SAFETY: by the caller's promise.
+    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, libc::MADV_DONTNEED) };
+}
+
+/// Keeps the kernel from filling a range's discarded pages in again, to make huge pages of them.
+pub(crate) fn forbid_huge_pages(start: usize, len: usize) {
+    // SAFETY: this advice changes the content of no page.
+    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, libc::MADV_NOHUGEPAGE) };
 }
 
 /// The process's resident size, or 0 where `/proc` is not mounted.

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::address_space::AddressSpace;
 use crate::os::PAGE;
-use crate::runs::{FreeRuns, Run};
+use crate::runs::{Run, Runs};
 
 /// With no large block taken or returned for this long, every free page goes back to the OS.
 const IDLE: Duration = Duration::from_secs(5);
@@ -13,7 +14,8 @@ const PEAK_WINDOW: Duration = IDLE;
 
 /// Pages in use and pages kept for reuse. Together they stay within 9/8 of the recent live peak.
 pub(crate) struct Pool {
-    pub free: FreeRuns,
+    pub free: Runs,
+    pub space: AddressSpace,
     live: usize,
     peak: usize,
     previous_peak: usize,
@@ -24,7 +26,8 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(now: Instant) -> Self {
         Self {
-            free: FreeRuns::default(),
+            free: Runs::default(),
+            space: AddressSpace::default(),
             live: 0,
             peak: 0,
             previous_peak: 0,

@@ -1,4 +1,4 @@
-//! The index of free address ranges. It never touches the memory that they describe.
+//! The index of address ranges. It never touches the memory that they describe.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,32 +9,59 @@ pub(crate) struct Run {
     pub len: usize,
 }
 
-/// Free runs, split on demand and joined with their neighbours, so that the pages of one request
+impl Run {
+    pub fn end(self) -> usize {
+        self.start + self.len
+    }
+}
+
+/// A set of runs, split on demand and joined with their neighbours, so that the pages of one request
 /// serve the next whatever its shapes are.
 #[derive(Default)]
-pub(crate) struct FreeRuns {
+pub(crate) struct Runs {
     len_by_start: BTreeMap<usize, usize>,
     by_len: BTreeSet<(usize, usize)>,
     bytes: usize,
 }
 
-impl FreeRuns {
+impl Runs {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn insert(&mut self, mut run: Run) {
+    pub fn count(&self) -> usize {
+        self.len_by_start.len()
+    }
+
+    /// The run that holds an address.
+    pub fn around(&self, address: usize) -> Option<Run> {
+        let (&start, &len) = self.len_by_start.range(..=address).next_back()?;
+        Some(Run { start, len }).filter(|run| address < run.end())
+    }
+
+    /// Takes out a range that lies within one run.
+    pub fn remove(&mut self, part: Run) {
+        let Some(whole) = self.around(part.start) else { return };
+        self.unlink(whole);
+        let before = Run { start: whole.start, len: part.start - whole.start };
+        let after = Run { start: part.end(), len: whole.end() - part.end() };
+        [before, after].into_iter().filter(|rest| rest.len > 0).for_each(|rest| self.link(rest));
+    }
+
+    /// Returns the run that it has become part of.
+    pub fn insert(&mut self, mut run: Run) -> Run {
         let before = self.len_by_start.range(..run.start).next_back();
         if let Some((&start, &len)) = before.filter(|&(start, len)| start + len == run.start) {
             self.unlink(Run { start, len });
             run = Run { start, len: len + run.len };
         }
-        let end = run.start + run.len;
+        let end = run.end();
         if let Some(&len) = self.len_by_start.get(&end) {
             self.unlink(Run { start: end, len });
             run.len += len;
         }
         self.link(run);
+        run
     }
 
     /// Takes `len` bytes from the shortest run that has them.
@@ -77,7 +104,7 @@ mod tests {
 
     #[test]
     fn takes_from_the_shortest_run_that_fits() {
-        let mut runs = FreeRuns::default();
+        let mut runs = Runs::default();
         for (start, len) in [(0, 50), (100, 10), (200, 20)] {
             runs.insert(Run { start, len });
         }
@@ -93,7 +120,7 @@ mod tests {
         #[test]
         fn runs_never_overlap_and_join_again(steps in prop::collection::vec((1..200usize, any::<bool>()), 1..200)) {
             let whole = Run { start: 4096, len: 5000 };
-            let mut runs = FreeRuns::default();
+            let mut runs = Runs::default();
             runs.insert(whole);
             let mut taken: Vec<Run> = Vec::new();
             for (number, give_back) in steps {
@@ -106,7 +133,7 @@ mod tests {
                 }
                 prop_assert_eq!(runs.bytes() + taken.iter().map(|run| run.len).sum::<usize>(), whole.len);
             }
-            taken.into_iter().for_each(|run| runs.insert(run));
+            taken.into_iter().for_each(|run| _ = runs.insert(run));
             prop_assert_eq!(runs.take(whole.len), Some(whole));
         }
     }

@@ -1,0 +1,85 @@
+//! Memory that is not tensor storage: handles, views, lists and strings.
+
+use std::sync::Arc;
+
+use crate::heap::Size;
+use crate::{Budget, HEAP, Refusal, Terms};
+
+/// Counts bytes against the limits for as long as it lives. They are never outstanding.
+#[derive(Default)]
+pub struct Overhead {
+    bytes: usize,
+    /// `None` where only the process limit applies.
+    terms: Option<Arc<Terms>>,
+}
+
+impl Overhead {
+    /// Nothing yet, against the process limit and the budgets of `terms`.
+    pub fn under(terms: &Arc<Terms>) -> Self {
+        Self { bytes: 0, terms: (!terms.budgets.is_empty()).then(|| terms.clone()) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Changes the count, unless that would pass a limit.
+    pub fn resize(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.change(bytes, true)
+    }
+
+    /// Changes the count for memory that exists already. Past a limit, the next charge fails.
+    pub fn force(&mut self, bytes: usize) {
+        self.change(bytes, false).expect("nothing refuses a forced charge");
+    }
+
+    fn change(&mut self, bytes: usize, may_refuse: bool) -> Result<(), Refusal> {
+        let budgets = self.terms.as_ref().map_or(&[][..], |terms| &terms.budgets);
+        let size = Size { requested: 0, real: bytes.abs_diff(self.bytes) };
+        let refund = |budgets: &[Arc<Budget>]| {
+            budgets.iter().for_each(|budget| budget.remove_overhead(size.real))
+        };
+        if bytes < self.bytes {
+            refund(budgets);
+            HEAP.discharge(size);
+        } else if bytes > self.bytes {
+            for (index, budget) in budgets.iter().enumerate() {
+                budget
+                    .add_overhead(size.real, may_refuse)
+                    .inspect_err(|_| refund(&budgets[..index]))?;
+            }
+            let mut refuse = |refusal| if may_refuse { Err(refusal) } else { Ok(()) };
+            HEAP.admit(size, &mut refuse).inspect_err(|_| refund(budgets))?;
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Overhead {
+    fn drop(&mut self) {
+        self.force(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: usize = 1 << 10;
+
+    #[test]
+    fn a_budget_counts_what_is_beyond_its_allowance() {
+        let budget = Arc::new(Budget::new("test".into(), 100 * KIB));
+        let mut overhead = Overhead::under(&Arc::new(Terms::new(None, vec![budget.clone()])));
+        overhead.resize(256 * KIB).unwrap();
+        assert_eq!(budget.used(), 0);
+        overhead.resize(300 * KIB).unwrap();
+        assert!(overhead.resize(357 * KIB).is_err());
+        assert_eq!((overhead.bytes(), budget.used()), (300 * KIB, 44 * KIB));
+        overhead.force(400 * KIB);
+        assert!(budget.is_overdrawn());
+        drop(overhead);
+        assert_eq!(budget.used(), 0);
+    }
+}
