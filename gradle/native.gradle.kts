@@ -80,10 +80,11 @@ fun cargo(name: String, vararg arguments: String) = tasks.register<Exec>(name) {
 }
 
 val bridge = workspace.resolve("target/release/libtorchscope.so")
+val preload = bridge.resolveSibling("libtorchscope_preload.so")
 val cargoBuild = cargo("cargoBuild", "build", "--release", "--locked")
 cargoBuild.configure {
     // Declared so that Gradle looks at the file afresh. Cargo decides what is up to date.
-    outputs.file(bridge)
+    outputs.files(bridge, preload)
     outputs.upToDateWhen { false }
 }
 val cargoTest = cargo("cargoTest", "test", "--release", "--locked", "--lib")
@@ -116,7 +117,7 @@ fun bundle(name: String, producer: Any, libraries: FileCollection, facts: () -> 
     }
 
 bundle("libtorch", fetchLibtorch, fileTree(libtorch.resolve("lib"))) { emptyMap() }
-bundle("bridge", cargoBuild, files(bridge)) {
+bundle("bridge", cargoBuild, files(bridge, preload)) {
     // The newest symbol versions that it needs are the floor that the loader names.
     val needs = run("readelf", "--version-info", bridge)
     listOf("GLIBC", "GLIBCXX").associate { library ->

@@ -43,6 +43,7 @@ inline const Block& block(const Node& node, size_t index) { return *node.blocks(
 inline bool has_subgraph(const Node& node) { return node.hasAttribute(c10::attr::Subgraph); }
 inline const Block& subgraph(const Node& node) { return *node.g(c10::attr::Subgraph)->block(); }
 inline const std::string& member_name(const Node& node) { return node.s(c10::attr::name); }
+inline rust::String source_text(const Node& node) { return rust::String::lossy(node.sourceRange().text().str()); }
 inline bool has_schema(const Node& node) { return node.maybeSchema(); }
 inline const c10::FunctionSchema& node_schema(const Node& node) { return node.schema(); }
 

@@ -38,52 +38,74 @@ inline std::unique_ptr<Module> load(Bytes path, int8_t index) {
   }
 }
 
-// Says what a dotted name in compiled source stands for: null for nothing, None for a namespace,
-// "raise" for an exception class, another string for that operator, or any other constant.
-using Lookup = rust::Fn<std::unique_ptr<IValue>(rust::Str)>;
+enum class Meaning : uint8_t { Unknown, Namespace, Constant, Exception, Operator, Functions, Refused };
+
+// Says what a dotted name in compiled source stands for, and returns what goes with that: the
+// constant, the operator's name, the source of each overload, or the reason.
+using Lookup = rust::Fn<std::unique_ptr<IValue>(rust::Str, Meaning&)>;
 
 struct Namespace final : torch::jit::SugaredValue {
   Lookup lookup;
+  torch::jit::CompilationUnit& unit;
+  torch::jit::ResolverPtr globals;
   std::string prefix;
 
-  Namespace(Lookup lookup, std::string prefix) : lookup(lookup), prefix(std::move(prefix)) {}
+  Namespace(Lookup lookup, torch::jit::CompilationUnit& unit, torch::jit::ResolverPtr globals, std::string prefix)
+      : lookup(lookup), unit(unit), globals(std::move(globals)), prefix(std::move(prefix)) {}
   std::string kind() const override { return "module"; }
-
-  torch::jit::SugaredValuePtr find(const std::string& name, torch::jit::GraphFunction& function) {
-    using namespace torch::jit;
-    auto meaning = lookup(prefix + name);
-    if (!meaning) return nullptr;
-    if (meaning->isNone()) return std::make_shared<Namespace>(lookup, prefix + name + ".");
-    if (!meaning->isString()) return std::make_shared<SimpleValue>(function.graph()->insertConstant(*meaning));
-    if (meaning->toStringRef() == "raise") return std::make_shared<ExceptionValue>(name);
-    auto symbol = Symbol::fromQualString(meaning->toStringRef());
-    if (symbol == prim::fork || symbol == prim::annotate || symbol == prim::isinstance) {
-      return SpecialFormValue::create(symbol);
-    }
-    return std::make_shared<BuiltinFunction>(symbol, std::nullopt);
-  }
 
   torch::jit::SugaredValuePtr attr(const torch::jit::SourceRange& where, torch::jit::GraphFunction& function,
                                    const std::string& name) override {
-    auto found = find(name, function);
-    return found ? found : SugaredValue::attr(where, function, name);
+    using namespace torch::jit;
+    auto meaning = Meaning::Unknown;
+    auto detail = lookup(prefix + name, meaning);
+    switch (meaning) {
+      case Meaning::Namespace: return std::make_shared<Namespace>(lookup, unit, globals, prefix + name + ".");
+      case Meaning::Constant: return std::make_shared<SimpleValue>(function.graph()->insertConstant(*detail));
+      case Meaning::Exception: return std::make_shared<ExceptionValue>(name);
+      case Meaning::Operator: return builtin(Symbol::fromQualString(detail->toStringRef()));
+      case Meaning::Functions: return std::make_shared<FunctionValue>(define(name, detail->toListRef()));
+      case Meaning::Refused: throw ErrorReport(where) << detail->toStringRef();
+      default: return nullptr;
+    }
+  }
+
+  static torch::jit::SugaredValuePtr builtin(c10::Symbol symbol) {
+    if (symbol == c10::prim::fork || symbol == c10::prim::annotate || symbol == c10::prim::isinstance) {
+      return torch::jit::SpecialFormValue::create(symbol);
+    }
+    return std::make_shared<torch::jit::BuiltinFunction>(symbol, std::nullopt);
+  }
+
+  // Compiles each overload when it is first used.
+  std::vector<torch::jit::StrongFunctionPtr> define(const std::string& name, c10::ArrayRef<IValue> sources) {
+    std::shared_ptr<torch::jit::CompilationUnit> borrowed(&unit, [](void*) {});
+    std::vector<torch::jit::StrongFunctionPtr> overloads;
+    for (const auto& source : sources) {
+      c10::QualifiedName scope("__torch__." + prefix + "overload" + std::to_string(overloads.size()));
+      c10::QualifiedName function(scope, name);
+      if (!unit.find_function(function)) unit.define(scope, source.toStringRef(), globals, nullptr);
+      overloads.emplace_back(borrowed, unit.find_function(function));
+    }
+    return overloads;
   }
 };
 
-struct Globals final : torch::jit::Resolver {
-  Namespace root;
+struct Globals final : torch::jit::Resolver, std::enable_shared_from_this<Globals> {
+  Lookup lookup;
+  torch::jit::CompilationUnit& unit;
 
-  explicit Globals(Lookup lookup) : root(lookup, "") {}
+  Globals(Lookup lookup, torch::jit::CompilationUnit& unit) : lookup(lookup), unit(unit) {}
   torch::jit::SugaredValuePtr resolveValue(const std::string& name, torch::jit::GraphFunction& function,
-                                           const torch::jit::SourceRange&) override {
-    return root.find(name, function);
+                                           const torch::jit::SourceRange& where) override {
+    return Namespace(lookup, unit, shared_from_this(), "").attr(where, function, name);
   }
 };
 
 inline std::unique_ptr<Module> compile(rust::Str source, Lookup lookup) {
   Module module(c10::QualifiedName("__torch__.Compiled"));
   module.register_attribute("training", c10::BoolType::get(), false);
-  module.define(std::string(source), std::make_shared<Globals>(lookup));
+  module.define(std::string(source), std::make_shared<Globals>(lookup, *module._ivalue()->compilation_unit()));
   return own(module);
 }
 
@@ -93,6 +115,9 @@ inline void set_field(const IValue& object, rust::Str name, const IValue& value)
 }
 
 inline const std::vector<Function>& methods(const Module& module) { return module.type()->methods(); }
+
+inline const std::vector<Function>& pre_hooks(const Module& module) { return module.type()->getForwardPreHooks(); }
+inline const std::vector<Function>& post_hooks(const Module& module) { return module.type()->getForwardHooks(); }
 
 // Every function and method that the module's code defines.
 inline std::unique_ptr<std::vector<Function>> functions(const Module& module) {
@@ -109,6 +134,13 @@ inline const Block& source_graph(const Function& function) {
 }
 inline std::unique_ptr<Graph> inlined_copy(const Function& function) {
   return own(torch::jit::toGraphFunction(*function).optimized_graph()->copy());
+}
+
+// Copies the function's body to before `call`, whose inputs are its arguments.
+inline const Wire& insert_body(const Node& call, const Function& function) {
+  torch::jit::WithInsertPoint here(edit(call));
+  auto body = torch::jit::toGraphFunction(*function).optimized_graph();
+  return *torch::jit::insertGraph(*edit(call)->owningGraph(), *body, edit(call)->inputs()).at(0);
 }
 
 // What a C++ class's object would save, or null for any other value.

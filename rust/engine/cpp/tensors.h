@@ -65,6 +65,12 @@ inline size_t storage_identity(const RawTensor& tensor) {
 inline bool storage_is_ours(const RawTensor& tensor) {
   return tensor.storage().data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter();
 }
+using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+inline std::unique_ptr<WeakStorage> watch_storage(const RawTensor& tensor) {
+  return own(tensor.storage().getWeakStorageImpl());
+}
+inline bool is_freed(const WeakStorage& storage) { return storage.expired(); }
+
 inline void forbid_resizing(const RawTensor& tensor) {
   if (tensor.storage().resizable()) tensor.storage().unsafeGetStorageImpl()->set_resizable(false);
 }

@@ -35,6 +35,7 @@ inline Tag tag(const IValue& value) {
 using Owned = std::unique_ptr<IValue>;
 
 inline Owned copy(const IValue& value) { return own(value); }
+inline Owned deep_copy(const IValue& value) { return own(value.deepcopy()); }
 inline Owned none() { return own(IValue()); }
 inline Owned from_tensor(const RawTensor& tensor) { return own<IValue>(tensor); }
 inline Owned from_bool(bool value) { return own<IValue>(value); }
@@ -81,8 +82,13 @@ inline std::array<double, 2> to_complex(const IValue& value) {
 inline Bytes to_bytes(const IValue& value) { return bytes(value.toStringRef()); }
 inline int8_t to_device(const IValue& value) { return device_index(value.toDevice()); }
 inline size_t identity(const IValue& value) {
+  if (value.isTensor()) return reinterpret_cast<size_t>(value.unsafeToTensorImpl());
   return value.isPtrType() ? reinterpret_cast<size_t>(value.internalToPointer()) : 0;
 }
+inline size_t references(const IValue& value) { return value.use_count(); }
+inline size_t list_length(const IValue& list) { return list.toListRef().size(); }
+inline const IValue& list_item(const IValue& list, size_t index) { return list.toListRef()[index]; }
+inline size_t dict_length(const IValue& dict) { return dict.toGenericDict().size(); }
 inline rust::String repr(const IValue& value) {
   std::ostringstream text;
   text << value;
@@ -113,6 +119,7 @@ inline std::unique_ptr<Type> type_of(const IValue& value) {
 }
 inline std::unique_ptr<Type> without_shapes(const Type& type) { return own(c10::unshapedType(type)); }
 inline std::unique_ptr<Type> any_type() { return own<Type>(c10::AnyType::get()); }
+inline std::unique_ptr<Type> string_list_type() { return own<Type>(c10::ListType::ofStrings()); }
 inline std::unique_ptr<Type> optional_number_type() {
   return own<Type>(c10::getTypePtr<std::optional<at::Scalar>>());
 }
@@ -140,6 +147,11 @@ inline rust::Vec<rust::String> member_names(const Type& type) {
 using Schema = c10::FunctionSchema;
 using Parameter = c10::Argument;
 
+inline const std::string& schema_name(const Schema& schema) { return schema.name(); }
+inline bool declares_effects(const Schema& schema) {
+  return schema.aliasAnalysis() == c10::AliasAnalysisKind::FROM_SCHEMA ||
+         schema.aliasAnalysis() == c10::AliasAnalysisKind::PURE_FUNCTION;
+}
 inline const std::vector<Parameter>& parameters(const Schema& schema) { return schema.arguments(); }
 inline const std::vector<Parameter>& returns(const Schema& schema) { return schema.returns(); }
 inline const std::string& parameter_name(const Parameter& parameter) { return parameter.name(); }

@@ -5,17 +5,19 @@ mod bind;
 mod convert;
 mod reply;
 
+use std::sync::Arc;
+
 use crate::error::bail;
 use crate::footprint::Footprint;
 use crate::handles::Handle;
 use crate::holding::Leaf;
-use crate::model::Model;
+use crate::model::{Guarded, Model};
 use crate::torch::Stack;
 use crate::wire::Reader;
 use crate::{Kind, Result, Scope, refusal, schedule};
 use argument::Arguments;
 use reply::{Reply, Sharing};
-use torchscope_memory::Refusal;
+use torchscope_memory::{Overhead, Refusal};
 
 /// Runs a method. The request is its name and arguments, and the reply is a handle and a value.
 pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
@@ -23,10 +25,11 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
     let mut request = Reader(request);
     let index = model.method_index(request.text()?)?;
     let method = &model.methods[index];
-    let arguments = Arguments::read(&mut request)?;
+    let mut charge = Overhead::under(&scope.terms);
+    let arguments = Arguments::read(&mut request, &mut |bytes| scope.charge(&mut charge, bytes))?;
     let size = arguments.size;
-    let may_outgrow_limit = method.writes_state && !scope.terms.budgets.is_empty();
-    let objects = if may_outgrow_limit { arguments.objects() } else { Vec::new() };
+    let objects =
+        if method.writes_state || model.writes_tensors { arguments.objects() } else { Vec::new() };
     let stack = bind::bind(&model, method, arguments, &scope)?;
 
     // Held until the result is written out, because the result may be part of the model's state.
@@ -34,27 +37,41 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
         .state()
         .acquire(method.writes_state, &scope.terms)
         .map_err(|cause| refusal::explain(&cause, &scope))?;
-    let results: Stack = if method.history.is_tiny(size) {
-        schedule::run_here(&method.history, size, &scope, || method.run(stack))
+    let results: Result<Stack> = if method.history.is_tiny(size) {
+        schedule::run_here(&method.history, size, &scope, || method.run(stack, model.state()))
     } else {
         let model = model.clone();
         schedule::run_on_worker(&method.history, size, &scope, move || {
-            model.methods[index].run(stack)
+            model.methods[index].run(stack, model.state())
         })
-    }?;
-    for object in objects {
-        let bytes = Footprint::of_value(&object.value).bytes();
-        scope.terms.budgets.iter().for_each(|budget| budget.resize(object.value.identity(), bytes));
+    };
+    if method.writes_state {
+        recount_state(&model, &objects, &scope);
     }
+    let results = results?;
     let Some(result) = results.get(0) else {
         bail!(Internal, "{}() returned nothing", method.name)
     };
-    Reply::of_value(&model, &scope, result, Sharing::UnlessWritten).map_err(|error| {
+    Reply::of_value(&model, &scope, result, Sharing::UnlessWritten(&objects)).map_err(|error| {
         match error.kind {
             Kind::State => refusal::explain(&Refusal::Cancelled, &scope),
             _ => error,
         }
     })
+}
+
+/// Brings the charges for a model and for the objects that it was given up to date.
+fn recount_state(model: &Model, objects: &[Arc<Guarded>], scope: &Scope) {
+    model.root.recount_containers();
+    for object in objects {
+        object.recount_containers();
+        for budget in &scope.terms.budgets {
+            budget.resize(
+                object.value.identity(),
+                object.cost(Footprint::of_value(&object.value).bytes()),
+            );
+        }
+    }
 }
 
 /// Replies with a copy of the attribute at a dotted path.

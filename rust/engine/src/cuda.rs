@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::sync::{Lazy, OnceCell};
-use torchscope_memory::{Figures, HEAP, os};
+use torchscope_memory::{Figures, HEAP};
 
 use crate::Result;
 use crate::error::{ByteSize, bail};
@@ -66,6 +66,10 @@ fn check_exists(device: Device) -> Result<()> {
     }
 }
 
+pub(crate) fn has_gpu() -> bool {
+    *HAS_CUDA && tch::Cuda::device_count() > 0
+}
+
 /// The GPUs that have been used.
 pub(crate) fn in_use() -> impl Iterator<Item = Device> {
     (0..=i8::MAX).zip(&GPUS).filter(|(_, gpu)| gpu.get().is_some()).map(|(index, _)| Device(index))
@@ -115,6 +119,12 @@ pub(crate) fn copy(target: &mut Tensor, source: &Tensor) -> Result<()> {
     let _selected = stream.map(Stream::select).transpose()?;
     target.f_copy_(source)?;
     stream.map_or(Ok(()), Stream::await_queued)
+}
+
+/// A copy on the same device, which is complete when this returns.
+pub(crate) fn duplicate(tensor: &Tensor) -> Result<Tensor> {
+    let copy = tensor.duplicate()?;
+    finish_computing(copy.device()).map(|()| copy)
 }
 
 /// A row-major copy of `source` in another dtype or place.
@@ -180,6 +190,5 @@ pub fn reset_peaks() -> Result<()> {
 /// Gives back the free memory of the host and of every GPU.
 pub fn trim() -> Result<()> {
     HEAP.trim();
-    os::trim_malloc();
     in_use().next().map_or(Ok(()), |_| gpu::empty_caches())
 }

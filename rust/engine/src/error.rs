@@ -37,8 +37,31 @@ impl Error {
     fn from_libtorch(message: &str) -> Self {
         let readable = message.split("\nException raised from ").next().unwrap_or(message);
         let is_memory = readable.contains(crate::cuda::OUT_OF_MEMORY);
-        Self::new(if is_memory { Kind::MemoryLimit } else { Kind::Execution }, readable.trim())
+        Self::new(
+            if is_memory { Kind::MemoryLimit } else { Kind::Execution },
+            cause_first(readable.trim()),
+        )
     }
+}
+
+/// Moves the cause from the end of the interpreter's message to its start. A log often keeps one line.
+fn cause_first(message: &str) -> String {
+    const PREAMBLE: &str = "The following operation failed in the TorchScript interpreter.\n";
+    let Some(rest) = message.strip_prefix(PREAMBLE) else { return message.into() };
+    // The cause is the first line to start with an exception's class. Lines of source start with
+    // spaces or with `def`.
+    let names_class = |line: &str| {
+        line.split_once(": ").is_some_and(|(class, _)| {
+            class.chars().all(|c| c.is_alphanumeric() || "._".contains(c))
+        })
+    };
+    let traceback: usize =
+        rest.split_inclusive('\n').take_while(|line| !names_class(line)).map(str::len).sum();
+    let (traceback, cause) = rest.split_at(traceback);
+    let cause =
+        cause.strip_prefix("RuntimeError: ").or(cause.strip_prefix("builtins.")).unwrap_or(cause);
+    // A forked task's failure has a preamble and a traceback of its own.
+    format!("{}\n\n{}", cause_first(cause.trim()), traceback.trim()).trim().into()
 }
 
 impl From<cxx::Exception> for Error {

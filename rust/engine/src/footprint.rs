@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::Result;
-use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value};
+use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value, WeakStorage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Storage {
@@ -74,6 +74,33 @@ impl Footprint {
 
     pub fn bytes_where(&self, wanted: impl Fn(&Storage) -> bool) -> usize {
         self.0.values().filter(|storage| wanted(storage)).map(|storage| storage.bytes).sum()
+    }
+}
+
+/// A footprint that may be kept while the storages in it are freed.
+pub(crate) struct Snapshot {
+    footprint: Footprint,
+    watched: Vec<(usize, WeakStorage)>,
+}
+
+impl Snapshot {
+    pub fn of(value: &IValue) -> Self {
+        let mut snapshot = Self { footprint: Footprint::default(), watched: Vec::new() };
+        for tensor in all_parts(value).filter_map(|part| part.as_tensor()) {
+            snapshot.footprint.add_tensor(&tensor);
+            snapshot
+                .watched
+                .extend(tensor.storage().map(|storage| (storage.identity(), storage.watch())));
+        }
+        snapshot
+    }
+
+    pub fn still_alive(&self) -> Footprint {
+        let mut footprint = self.footprint.clone();
+        for (identity, _) in self.watched.iter().filter(|(_, storage)| storage.is_freed()) {
+            footprint.0.remove(identity);
+        }
+        footprint
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use torchscope_memory::Overhead;
 use torchscope_memory::os::Busy;
 
 use crate::Result;
@@ -29,11 +30,26 @@ pub(crate) enum Resource {
     Model { model: Arc<Model>, since: Instant },
 }
 
+impl Resource {
+    /// What an open handle takes outside tensor storage, with its share of the tables that list it.
+    pub fn overhead(&self) -> usize {
+        const HANDLE: usize = 384;
+        HANDLE
+            + match self {
+                // With its line in the report that a refusal draws on.
+                Self::Scope(_) => 3 * HANDLE,
+                Self::Values(holding) => holding.overhead(),
+                Self::Model { .. } => 0,
+            }
+    }
+}
+
 pub(crate) struct Entry {
     pub resource: Resource,
     pub owner: Option<Arc<Scope>>,
     /// The line of the application that made it, where Java looked that up.
     pub site: Option<Box<str>>,
+    pub overhead: Overhead,
 }
 
 /// Threads insert into different shards, each on cache lines of its own.
@@ -46,13 +62,24 @@ static SHARDS: Lazy<[Shard; Busy::STRIPES]> = Lazy::new(Default::default);
 impl Handle {
     pub const NONE: Self = Self(0);
 
-    pub(crate) fn insert(resource: Resource, owner: Option<Arc<Scope>>) -> Result<Self> {
+    /// No limit refuses this, since it may take a new scope to make a model free its state.
+    pub(crate) fn insert_root(resource: Resource) -> Result<Self> {
+        let mut overhead = Overhead::default();
+        overhead.force(resource.overhead());
+        Self::insert(resource, None, overhead)
+    }
+
+    pub(crate) fn insert(
+        resource: Resource,
+        owner: Option<Arc<Scope>>,
+        overhead: Overhead,
+    ) -> Result<Self> {
         let shard = Busy::stripe();
         let mut slots = SHARDS[shard].0.lock();
         if slots.len() + 1 >= 1 << SLOT_BITS {
             bail!(MemoryLimit, "{} handles are open, which is the most there can be", slots.len());
         }
-        let key = slots.insert(Entry { resource, owner, site: None });
+        let key = slots.insert(Entry { resource, owner, site: None, overhead });
         Ok(Self((key.data().as_ffi() | (shard as u64) << SLOT_BITS).cast_signed()))
     }
 

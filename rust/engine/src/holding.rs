@@ -3,6 +3,7 @@
 //! Java keeps a result's structure and scalars. Only its leaves, the tensors and objects, are
 //! native. They share one handle and are told apart by number.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use torchscope_memory::Budget;
@@ -13,7 +14,7 @@ use crate::handles::{Handle, Resource};
 use crate::model::Guarded;
 use crate::scope::Scope;
 use crate::torch::Tensor;
-use crate::{Error, Kind, Result, refusal};
+use crate::{Error, Kind, Result, overhead, refusal};
 
 #[derive(Clone)]
 pub(crate) enum Leaf {
@@ -32,6 +33,17 @@ impl Leaf {
         match self {
             Self::Tensor(tensor) => Footprint::of_tensor(tensor),
             Self::Object(object) => object.footprint(),
+        }
+    }
+
+    /// Whether two reads of a field gave the same.
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tensor(a), Self::Tensor(b)) => {
+                a.dtype() == b.dtype() && (a.f_is_set_to(b).unwrap_or(false) || a.is_copy_of(b))
+            }
+            (Self::Object(a), Self::Object(b)) => a.value.identity() == b.value.identity(),
+            _ => false,
         }
     }
 }
@@ -54,58 +66,86 @@ fn with_holding<T>(handle: Handle, action: impl FnOnce(&mut Holding) -> Option<T
     })
 }
 
+/// As [`with_holding`], for an action that adds or removes leaves.
+fn change_holding<T>(handle: Handle, action: impl FnOnce(&mut Holding) -> T) -> Option<T> {
+    let result = with_holding(handle, |holding| Some(action(holding)));
+    handle.with(|entry| {
+        entry.overhead.force(entry.resource.overhead());
+        result
+    })
+}
+
 pub(crate) struct Holding {
     /// In the order of their numbers.
     slots: Vec<Slot>,
     open: usize,
     next_number: usize,
+    /// What the open leaves take outside tensor storage.
+    leaf_bytes: usize,
+    /// For each object that has been read: the numbers of its fields' leaves, by [`Field::origin`].
+    fields: HashMap<usize, HashMap<usize, usize>>,
 }
 
 struct Slot {
     number: usize,
-    /// The number of the object that it was read from.
-    parent: Option<usize>,
     held: Option<Held>,
+}
+
+/// A leaf that was read from an object.
+pub(crate) struct Field {
+    pub leaf: Leaf,
+    /// The identity of the object's own tensor or object, of which `leaf` is an alias or a copy.
+    pub origin: usize,
 }
 
 impl Holding {
     /// Gives `scope` the leaves, whose numbers must ascend.
     pub fn adopt(
         scope: &Arc<Scope>,
-        leaves: impl IntoIterator<Item = (usize, Leaf)>,
+        leaves: impl IntoIterator<Item = (usize, Leaf), IntoIter: ExactSizeIterator>,
     ) -> Result<Handle> {
-        let slot =
-            |(number, leaf)| Ok(Slot { number, parent: None, held: Some(Held::new(scope, leaf)?) });
-        let slots = leaves.into_iter().map(slot).collect::<Result<Vec<_>>>()?;
-        let next_number = slots.last().map_or(0, |slot| slot.number + 1);
-        scope.adopt(Resource::Values(Self { open: slots.len(), next_number, slots }))
+        let leaves = leaves.into_iter();
+        let slots = Vec::with_capacity(leaves.len());
+        let mut holding =
+            Self { slots, open: 0, next_number: 0, leaf_bytes: 0, fields: HashMap::new() };
+        for (number, leaf) in leaves {
+            holding.push(number, Held::new(scope, leaf)?);
+        }
+        scope.adopt(Resource::Values(holding))
     }
 
-    /// Adds a leaf that was read from the object `parent`, unless it is there already. Returns its number.
-    pub fn include(handle: Handle, parent: usize, leaf: Leaf) -> Result<usize> {
-        let scope = handle.with(|entry| entry.owner.clone()).ok_or_else(closed)?;
-        let new = Held::new(&scope, leaf)?;
-        let number = with_holding(handle, |holding| {
-            let is_known = |slot: &&Slot| {
-                slot.parent == Some(parent)
-                    && slot.held.as_ref().is_some_and(|old| old.is_like(&new))
-            };
-            if let Some(known) = holding.slots.iter().find(is_known) {
-                return Some(known.number);
+    pub fn owner(handle: Handle) -> Result<Arc<Scope>> {
+        handle.with(|entry| entry.owner.clone()).ok_or_else(closed)
+    }
+
+    /// Adds a field of the object `parent`, unless an earlier read has. Returns its number.
+    pub fn include(handle: Handle, parent: usize, field: Field) -> Result<usize> {
+        let known = with_holding(handle, |holding| {
+            holding.fields.get(&parent)?.get(&field.origin).copied()
+        });
+        if let Some(number) = known {
+            if Leaf::of(handle, number).is_ok_and(|old| old.is_like(&field.leaf)) {
+                return Ok(number);
             }
+            release(handle, vec![number]);
+        }
+        let held = Held::new(&*Self::owner(handle)?, field.leaf)?;
+        let number = change_holding(handle, |holding| {
             let number = holding.next_number;
-            (holding.next_number, holding.open) = (number + 1, holding.open + 1);
-            holding.slots.push(Slot { number, parent: Some(parent), held: Some(new) });
-            Some(number)
+            holding.push(number, held);
+            holding.fields.entry(parent).or_default().insert(field.origin, number);
+            number
         });
         number.ok_or_else(closed)
     }
 
     /// Frees the leaves that were read from `parent` and are no longer among its fields.
-    pub fn drop_former_fields(handle: Handle, parent: usize, current: &[usize]) {
+    pub fn drop_former_fields(handle: Handle, parent: usize, current: &HashSet<usize>) {
         let former = with_holding(handle, |holding| {
             holding.slots.retain(|slot| slot.held.is_some());
-            Some(holding.fields_of(parent).filter(|number| !current.contains(number)).collect())
+            let former =
+                holding.fields.get_mut(&parent)?.extract_if(|_, number| !current.contains(number));
+            Some(former.map(|(_, number)| number).collect())
         });
         release(handle, former.unwrap_or_default());
     }
@@ -114,10 +154,21 @@ impl Holding {
         self.slots.iter().filter_map(|slot| Some(&slot.held.as_ref()?.leaf))
     }
 
-    fn fields_of(&self, parent: usize) -> impl Iterator<Item = usize> {
-        // Fields are added after the leaves that the value came with.
-        let fields = self.slots.iter().rev().take_while(|slot| slot.parent.is_some());
-        fields.filter(move |slot| slot.parent == Some(parent)).map(|slot| slot.number)
+    pub fn overhead(&self) -> usize {
+        self.leaf_bytes + self.slots.capacity() * size_of::<Slot>()
+    }
+
+    fn push(&mut self, number: usize, held: Held) {
+        (self.next_number, self.open) = (number + 1, self.open + 1);
+        self.leaf_bytes += held.overhead();
+        self.slots.push(Slot { number, held: Some(held) });
+    }
+
+    fn take(&mut self, number: usize) -> Option<Held> {
+        let held = self.slot(number)?.take()?;
+        self.open -= 1;
+        self.leaf_bytes = self.leaf_bytes.saturating_sub(held.overhead());
+        Some(held)
     }
 
     fn slot(&mut self, number: usize) -> Option<&mut Option<Held>> {
@@ -138,13 +189,12 @@ pub fn keep(scope: Handle, source: Handle, mut numbers: Vec<usize>) -> Result<Ha
 pub fn release(handle: Handle, mut numbers: Vec<usize>) {
     // Dropped after the handle's lock is released.
     let mut taken = Vec::new();
-    let left = with_holding(handle, |holding| {
+    let left = change_holding(handle, |holding| {
         while let Some(number) = numbers.pop() {
-            taken.extend(holding.slot(number).and_then(Option::take));
-            numbers.extend(holding.fields_of(number));
+            taken.extend(holding.take(number));
+            numbers.extend(holding.fields.remove(&number).unwrap_or_default().into_values());
         }
-        holding.open -= taken.len();
-        Some(holding.open)
+        holding.open
     });
     if left == Some(0) {
         handle.close();
@@ -164,7 +214,9 @@ impl Held {
             let footprint = held.leaf.footprint();
             let costs = match &held.leaf {
                 // Its tensors come and go, so an object is charged as one, and again after each call.
-                Leaf::Object(object) => vec![(object.value.identity(), footprint.bytes())],
+                Leaf::Object(object) => {
+                    vec![(object.value.identity(), object.cost(footprint.bytes()))]
+                }
                 Leaf::Tensor(_) => footprint.owned().collect(),
             };
             for (identity, bytes) in costs {
@@ -175,14 +227,14 @@ impl Held {
         Ok(held)
     }
 
-    fn is_like(&self, other: &Self) -> bool {
-        match (&self.leaf, &other.leaf) {
-            (Leaf::Tensor(a), Leaf::Tensor(b)) => {
-                a.dtype() == b.dtype() && a.f_is_set_to(b).unwrap_or(false)
-            }
-            (Leaf::Object(a), Leaf::Object(b)) => a.value.identity() == b.value.identity(),
-            _ => false,
-        }
+    /// With the records that the budgets keep of it.
+    fn overhead(&self) -> usize {
+        let own = match &self.leaf {
+            Leaf::Tensor(tensor) => overhead::of_tensor(tensor),
+            // It keeps a snapshot of its storages.
+            Leaf::Object(_) => 2 * overhead::TENSOR + size_of::<Guarded>(),
+        };
+        own + overhead::CONTAINER * (self.charges.len() + 1)
     }
 }
 

@@ -1,8 +1,10 @@
 //! A loaded model: its methods, its state and the memory that it holds.
 
+mod checksums;
 mod file;
 mod load;
 mod method;
+mod python_names;
 mod source;
 mod state;
 
@@ -32,7 +34,7 @@ pub(crate) struct Model {
     /// Whether any method changes one of the model's tensors in place.
     pub writes_tensors: bool,
     pub largest_weights: Largest,
-    root: Guarded,
+    pub root: Guarded,
     /// Tensors in the code, as tracing and freezing leave them.
     constants: Footprint,
     /// The layers that took over a weight, by the identity of the tensor that held it.
@@ -45,8 +47,13 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    fn new(name: String, device: Device, object: Value, methods: Vec<Method>) -> Self {
-        let lock = StateLock::new(methods.iter().any(|method| method.writes_state));
+    fn new(
+        name: String,
+        device: Device,
+        object: Value,
+        methods: Vec<Method>,
+        lock: StateLock,
+    ) -> Self {
         Self {
             name,
             device,
@@ -122,10 +129,7 @@ impl Model {
     pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
         match self.layers.get(&tensor.identity()) {
             Some(layer) => layer.original_weight(),
-            None => {
-                let copy = tensor.duplicate()?;
-                cuda::finish_computing(copy.device()).map(|()| copy)
-            }
+            None => cuda::duplicate(tensor),
         }
     }
 

@@ -5,12 +5,13 @@
 
 mod attention;
 mod checkpoints;
+mod containers;
 mod devices;
-mod division;
 mod effects;
 mod freeze;
+mod fresh;
 mod fuse;
-mod indices;
+mod hooks;
 mod layout;
 mod patterns;
 mod scalars;
@@ -24,16 +25,21 @@ use crate::Result;
 use crate::footprint::Footprint;
 use crate::kernels::{self, Layer, Registration};
 use crate::torch::{Device, Function, Graph, Module, Primitive, Value, register_primitives};
+pub(crate) use containers::end_call;
+pub(crate) use devices::SavedOn;
 use effects::Effects;
 
 pub(crate) fn install() -> Result<()> {
-    register_primitives(PRIMITIVES)?;
-    division::guard_scalars()
+    register_primitives(PRIMITIVES)
 }
 
 static PRIMITIVES: &[&Primitive] = &[
-    &division::DIVISOR,
-    &indices::INDICES,
+    &containers::NEST,
+    &containers::BEFORE_TO_LIST,
+    &containers::BEFORE_FORMAT,
+    &containers::COUNT,
+    &devices::FOLLOW_MODEL,
+    &hooks::UNLESS_NONE,
     &checkpoints::CHECKPOINT,
     &scalars::WITH_NUMBER,
     &layout::RESTORE,
@@ -50,13 +56,16 @@ static PRIMITIVES: &[&Primitive] = &[
 pub(crate) struct Settings {
     pub optimize: bool,
     pub device: Device,
-    pub was_saved_on_gpu: bool,
+    /// `None` for source that was compiled here.
+    pub saved_on: Option<SavedOn>,
 }
 
 pub(crate) struct Prepared {
     pub graph: Graph,
     pub effects: Effects,
     pub kernels: Vec<Registration>,
+    /// Where it differs from the one in the method's schema.
+    pub result_type: Option<String>,
 }
 
 pub(crate) struct Program<'m> {
@@ -70,17 +79,12 @@ pub(crate) struct Program<'m> {
 pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>> {
     // In place and before inlining, so that functions which are never inlined are covered too.
     let mut constants = Vec::new();
+    let mut changes_open_container = false;
     module.for_each_function(|function| {
         let nodes = function.source()?.walk();
-        division::guard_tensors(&nodes)?;
         checkpoints::insert(&nodes, settings.device)?;
-        if settings.device.is_cuda() {
-            indices::guard(&nodes)?;
-            devices::fetch_lengths(&nodes)?;
-        }
-        if settings.device.is_cuda() || settings.was_saved_on_gpu {
-            devices::retarget(&nodes, settings.device, settings.was_saved_on_gpu)?;
-        }
+        changes_open_container |= containers::guard(&nodes)?;
+        devices::retarget(&nodes, settings.device, settings.saved_on)?;
         constants.extend(nodes.into_iter().filter_map(patterns::constant_value));
         Ok(())
     })?;
@@ -88,17 +92,27 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     let is_lifecycle = |name: &str| matches!(name, "__init__" | "__getstate__" | "__setstate__");
     let mut methods = Vec::new();
     for function in module.methods().filter(|function| !is_lifecycle(function.name())) {
-        let graph = function.inlined()?;
+        let mut graph = function.inlined()?;
+        let has_hooks = module.pre_hooks().chain(module.post_hooks()).next().is_some();
+        let result_type = if function.name() == "forward" && has_hooks {
+            hooks::wrap(&mut graph, module)?
+        } else {
+            None
+        };
+        if changes_open_container {
+            containers::note_inputs(graph.body())?;
+        }
         let effects = Effects::of(&graph, module, true)?;
-        methods.push((function, Prepared { graph, effects, kernels: Vec::new() }));
+        methods.push((function, Prepared { graph, effects, kernels: Vec::new(), result_type }));
     }
     let mut prepared: Vec<_> = methods.iter_mut().map(|(_, prepared)| prepared).collect();
-    if prepared.iter().any(|method| method.effects.assigned.contains("training")) {
+    if prepared.iter().any(|method| method.effects.may_assign("training")) {
         for method in &mut prepared {
             method.effects = Effects::of(&method.graph, module, false)?;
         }
     }
-    let layers = if settings.optimize {
+    let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
+    let layers = if settings.optimize && is_understood {
         optimize(module, &mut prepared, &constants)?
     } else {
         HashMap::new()

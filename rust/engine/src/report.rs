@@ -124,10 +124,15 @@ pub(crate) fn note_tensor(largest: &mut Largest, bytes: usize, tensor: &crate::T
 
 /// Every holder, largest first.
 fn holders() -> Vec<Holder> {
+    holders_of(|_| true)
+}
+
+fn holders_of(is_wanted: impl Fn(&Resource) -> bool) -> Vec<Holder> {
     let mut by_address: HashMap<usize, Holder> = HashMap::new();
     handles::for_each(|entry| {
         let site = entry.site.as_deref();
         let holder = match (&entry.resource, &entry.owner) {
+            (resource, _) if !is_wanted(resource) => return,
             (Resource::Model { model, since }, _) => {
                 let holder = by_address
                     .entry(Arc::as_ptr(model).addr())
@@ -152,19 +157,17 @@ fn holders() -> Vec<Holder> {
 
 /// The bytes of scopes, of models and of wrapped buffers. What both hold is the model's.
 fn shares(holders: &[Holder], device: Device) -> [usize; 3] {
-    let (mut all, mut models) = (Footprint::default(), Footprint::default());
+    let (mut scopes, mut models) = (Footprint::default(), Footprint::default());
     for holder in holders {
-        all.merge(&holder.footprint);
-        if holder.is_model {
-            models.merge(&holder.footprint);
-        }
+        if holder.is_model { &mut models } else { &mut scopes }.merge(&holder.footprint);
     }
+    scopes.0.retain(|identity, _| !models.0.contains_key(identity));
     let unseen: usize =
         holders.iter().filter(|_| device == Device::CPU).map(|holder| holder.unseen_bytes).sum();
     let here = |footprint: &Footprint, wrapped| {
         footprint.bytes_where(|storage| (storage.device, storage.wrapped) == (device, wrapped))
     };
-    [here(&all, false) - here(&models, false), here(&models, false) + unseen, here(&all, true)]
+    [here(&scopes, false), here(&models, false) + unseen, here(&scopes, true) + here(&models, true)]
 }
 
 /// One figure, by the ordinal of `Figure.java`. Only the shares of the holders take a walk.
@@ -207,7 +210,10 @@ pub fn write() -> Result<Vec<u8>> {
 /// A sentence about the three largest holders, or nothing if none holds anything.
 pub(crate) fn largest_holders() -> String {
     let mut text = String::new();
-    for holder in holders().iter().take(3).filter(|holder| holder.bytes() > 0) {
+    // Memory is short, and there may be millions of scopes that hold nothing.
+    let holds_anything =
+        |resource: &Resource| !matches!(resource, Resource::Scope(scope) if scope.is_empty());
+    for holder in holders_of(holds_anything).iter().take(3).filter(|holder| holder.bytes() > 0) {
         text += if text.is_empty() { " Largest holders: " } else { "; " };
         _ = match &holder.name {
             Some(name) if holder.is_model => write!(text, "Model {name:?}"),

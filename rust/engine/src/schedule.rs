@@ -6,6 +6,7 @@
 
 mod gate;
 mod history;
+mod team;
 mod worker;
 
 use std::time::Instant;
@@ -17,7 +18,6 @@ pub use gate::{set_threads_per_call, threads_per_call};
 pub(crate) use history::{History, InputSize};
 pub(crate) use worker::on_large_stack;
 
-use crate::torch::runtime;
 use crate::{Result, Scope, refusal};
 
 /// Runs a call whose `history` says that it is tiny.
@@ -44,7 +44,7 @@ pub(crate) fn run_on_worker<T: Send + 'static>(
         .map_err(|cause| refusal::explain(&cause, scope))?;
     let (terms, team_size) = (scope.terms.clone(), seat.team_size);
     let (outcome, cpu_time) = seat.run(move || {
-        runtime::enter(team_size);
+        team::enter(team_size);
         let start = os::thread_cpu_time();
         let outcome = Operation::run(&terms, work);
         (outcome, os::thread_cpu_time() - start)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use torchscope_memory::{Budget, Operation, Terms};
+use torchscope_memory::{Budget, Operation, Overhead, Terms};
 
 use crate::error::bail;
 use crate::handles::{Handle, Resource};
@@ -59,7 +59,7 @@ impl Scope {
         }));
         match parent {
             Some(parent) => parent.adopt(scope),
-            None => Handle::insert(scope, None),
+            None => Handle::insert_root(scope),
         }
     }
 
@@ -73,15 +73,23 @@ impl Scope {
 
     /// Takes ownership. If the scope has been closed meanwhile, the resource is freed instead.
     pub(crate) fn adopt(self: &Arc<Self>, resource: Resource) -> Result<Handle> {
+        // Before the lock, because explaining a refusal looks into every scope.
+        let mut overhead = Overhead::under(&self.terms);
+        overhead.resize(resource.overhead()).map_err(|cause| refusal::explain(&cause, self))?;
         let mut owned = self.owned.lock();
         let Some(owned) = owned.as_mut() else { bail!(State, "{self} is closed.") };
-        let handle = Handle::insert(resource, Some(self.clone()))?;
+        let handle = Handle::insert(resource, Some(self.clone()), overhead)?;
         owned.insert(handle);
         Ok(handle)
     }
 
     pub(crate) fn disown(&self, handle: Handle) {
         self.owned.lock().as_mut().map(|owned| owned.remove(&handle));
+    }
+
+    /// Does not wait for a scope that is busy, which then counts as not empty.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.owned.try_lock().is_some_and(|owned| owned.as_ref().is_none_or(BTreeSet::is_empty))
     }
 
     pub(crate) fn owned(&self) -> Vec<Handle> {
@@ -95,6 +103,12 @@ impl Scope {
         for handle in owned.into_iter().flatten() {
             handle.close();
         }
+    }
+
+    /// Makes `charge` cover about `bytes` of passing memory. It moves in steps, and little is free.
+    pub(crate) fn charge(&self, charge: &mut Overhead, bytes: usize) -> Result<()> {
+        const STEP: usize = 64 << 10;
+        charge.resize(bytes / STEP * STEP).map_err(|cause| refusal::explain(&cause, self))
     }
 
     /// Runs `work`, which allocates for this scope, on this thread.

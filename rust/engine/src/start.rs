@@ -9,15 +9,7 @@ use torchscope_memory::os::{self, Busy};
 
 use crate::error::ByteSize;
 use crate::torch::runtime;
-use crate::{Error, Kind, Result, cuda, passes, schedule};
-
-/// libtorch's caches are keyed by shape, so they fill up under inputs of changing size. It reads
-/// these from the environment alone. ResNet-50 needs about 128 entries.
-const CACHE_CAPACITIES: &[(&str, &str)] = &[
-    ("LRU_CACHE_CAPACITY", "256"),
-    ("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "256"),
-    ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256"),
-];
+use crate::{Error, Kind, Result, cuda, guards, overhead, passes, schedule};
 
 /// What the JVM knows about its surroundings.
 #[derive(Clone, Copy)]
@@ -30,10 +22,8 @@ pub struct Host {
 pub fn start(host: Host) -> Result<()> {
     static STARTED: OnceCell<()> = OnceCell::new();
     STARTED.get_or_try_init(|| {
-        // oneDNN has an older name for its variable, which the newer would override.
-        let older_name_is_set = std::env::var_os("DNNL_PRIMITIVE_CACHE_CAPACITY").is_some();
-        os::set_default_variables(&CACHE_CAPACITIES[..3 - usize::from(older_name_is_set)]);
-        runtime::install();
+        runtime::install(overhead::release_dead);
+        guards::install()?;
         passes::install()?;
 
         let limit = default_limit(os::memory_available_to_process(), host.max_heap);

@@ -7,6 +7,7 @@ use crate::error::bail;
 use crate::handles::Handle;
 use crate::holding::Leaf;
 use crate::model::Guarded;
+use crate::overhead::{CONTAINER, ENTRY, SLOT, TENSOR};
 use crate::schedule::InputSize;
 use crate::torch::{Device, Tensor};
 use crate::wire::{MAX_DEPTH, Reader, tag};
@@ -34,13 +35,25 @@ pub(crate) struct Arguments<'m> {
     pub size: InputSize,
 }
 
+/// What the arguments read so far add up to.
+struct Tally<'t> {
+    input: InputSize,
+    overhead: usize,
+    charge: &'t mut dyn FnMut(usize) -> Result<()>,
+}
+
 impl<'m> Arguments<'m> {
-    pub fn read(message: &mut Reader<'m>) -> Result<Self> {
-        let mut size = InputSize { bytes: message.0.len(), integers: 0 };
+    /// `charge` hears about how much the arguments will take as libtorch's values, as that grows.
+    pub fn read(
+        message: &mut Reader<'m>,
+        charge: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<Self> {
+        let input = InputSize { bytes: message.0.len(), integers: 0 };
+        let mut size = Tally { input, overhead: 2 * input.bytes, charge };
         let positional = message.each(|message| Argument::read(message, &mut size, 0))?;
         let keywords = message
             .each(|message| Ok((message.text()?, Argument::read(message, &mut size, 0)?)))?;
-        Ok(Self { positional, keywords, size })
+        Ok(Self { positional, keywords, size: size.input })
     }
 
     /// Every object among the arguments, at any depth.
@@ -61,7 +74,7 @@ impl<'m> Arguments<'m> {
 }
 
 impl<'m> Argument<'m> {
-    fn read(message: &mut Reader<'m>, size: &mut InputSize, depth: usize) -> Result<Self> {
+    fn read(message: &mut Reader<'m>, size: &mut Tally, depth: usize) -> Result<Self> {
         if depth > MAX_DEPTH {
             bail!(Argument, "Arguments nest at most {MAX_DEPTH} deep.");
         }
@@ -91,13 +104,22 @@ impl<'m> Argument<'m> {
                     .element_count()
                     .unwrap_or(usize::MAX)
                     .saturating_mul(tensor.dtype().size()?);
-                size.bytes = size.bytes.saturating_add(bytes);
+                size.input.bytes = size.input.bytes.saturating_add(bytes);
             }
             Self::Int(number) if depth == 0 => {
-                size.integers = size.integers.saturating_add(number.unsigned_abs())
+                size.input.integers = size.input.integers.saturating_add(number.unsigned_abs())
             }
             _ => {}
         }
+        size.overhead += size_of::<Self>()
+            + SLOT
+            + match &argument {
+                Self::Tensor(_) => TENSOR,
+                Self::Dict(entries) => CONTAINER + ENTRY * entries.len(),
+                Self::String(_) | Self::List(_) | Self::Tuple(_) => CONTAINER,
+                _ => 0,
+            };
+        (size.charge)(size.overhead)?;
         Ok(argument)
     }
 

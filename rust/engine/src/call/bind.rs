@@ -51,7 +51,8 @@ fn push_arguments(
                 let value = converter.convert(argument, &parameter.type_of);
                 stack.push(value.map_err(|error| error.reword(Kind::Argument, describe))?);
             }
-            (None, Some(default)) => stack.push(&**default),
+            // Calls run side by side, and each may change its arguments.
+            (None, Some(default)) => stack.push(default.deep_copy()?),
             (None, None) => bail!(Argument, "{}", describe(" is missing")),
         }
     }

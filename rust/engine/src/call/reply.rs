@@ -1,38 +1,55 @@
 //! Writes a value out for Java. Containers are copied, so a model cannot change a result later.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use once_cell::unsync::OnceCell;
+use torchscope_memory::Overhead;
 
 use crate::error::bail;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, all_parts};
 use crate::handles::Handle;
-use crate::holding::{Holding, Leaf};
+use crate::holding::{Field, Holding, Leaf};
 use crate::model::{Guarded, Model, StateLock};
 use crate::torch::{IValue, Tag, Tensor};
 use crate::wire::{MAX_DEPTH, Writer, tag};
-use crate::{Result, Scope};
+use crate::{Result, Scope, cuda, overhead};
 
 /// A Java array holds little more, and shared lists can make a small value expand without bound.
 const MAX_BYTES: usize = 2_000_000_000;
 
 /// Whether a result may share storage with the model.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sharing {
+#[derive(Clone, Copy)]
+pub(super) enum Sharing<'s> {
     /// Unless the model writes to its own tensors, as the next call might while this one is read.
-    UnlessWritten,
+    /// Those of the objects that it was given count as its own.
+    UnlessWritten(&'s [Arc<Guarded>]),
     Never,
 }
 
 pub(super) struct Reply<'r> {
     out: Writer,
     lock: &'r Arc<StateLock>,
+    scope: &'r Scope,
+    /// For `out` and the leaves so far, since shared lists can make a small value expand.
+    charge: Overhead,
+    leaves: usize,
     /// Takes a leaf, and returns its number.
-    place: &'r mut dyn FnMut(Leaf) -> Result<usize>,
+    place: &'r mut dyn FnMut(Field) -> Result<usize>,
     prepare: &'r dyn Fn(Tensor) -> Result<Tensor>,
 }
 
-impl Reply<'_> {
+impl<'r> Reply<'r> {
+    fn new(
+        lock: &'r Arc<StateLock>,
+        scope: &'r Scope,
+        place: &'r mut dyn FnMut(Field) -> Result<usize>,
+        prepare: &'r dyn Fn(Tensor) -> Result<Tensor>,
+    ) -> Self {
+        let charge = Overhead::under(&scope.terms);
+        Self { out: Writer::new(), lock, scope, charge, leaves: 0, place, prepare }
+    }
+
     /// The value, then the handle that `scope` holds its leaves under, or none if it has no leaf.
     pub fn of_value(
         model: &Model,
@@ -42,11 +59,14 @@ impl Reply<'_> {
     ) -> Result<Vec<u8>> {
         let state: OnceCell<Footprint> = OnceCell::new();
         let prepare = |tensor: Tensor| {
-            let is_written = || {
-                model.writes_tensors
-                    && state.get_or_init(|| model.written_state()).contains(&tensor)
+            let needs_copy = match sharing {
+                Sharing::Never => true,
+                Sharing::UnlessWritten(given) => {
+                    model.writes_tensors
+                        && state.get_or_init(|| writable(model, given, value)).contains(&tensor)
+                }
             };
-            if sharing == Sharing::Never || is_written() {
+            if needs_copy {
                 scope.allocate(|| model.copy_of(&tensor))
             } else if tensor.references() > 2 {
                 // More than the value and we refer to it, so the model may still reshape it.
@@ -56,14 +76,12 @@ impl Reply<'_> {
             }
         };
         let mut leaves = Vec::new();
-        let mut place = |leaf| {
-            leaves.push(leaf);
+        let mut place = |field: Field| {
+            leaves.push(field.leaf);
             Ok(leaves.len() - 1)
         };
-        let mut reply =
-            Reply { out: Writer::new(), lock: model.state(), place: &mut place, prepare: &prepare };
-        reply.value(value, 0)?;
-        let mut out = reply.out;
+        let mut out = Reply::new(model.state(), scope, &mut place, &prepare)
+            .write(|reply| reply.value(value, 0))?;
         let handle = if leaves.is_empty() {
             Handle::NONE
         } else {
@@ -75,20 +93,24 @@ impl Reply<'_> {
 
     /// The fields of the object that is leaf `number` of `handle`, as a named tuple.
     pub fn of_fields(handle: Handle, number: usize, object: &Guarded) -> Result<Vec<u8>> {
-        let mut current = Vec::new();
-        let place = &mut |leaf| {
-            Holding::include(handle, number, leaf).inspect(|&field| current.push(field))
+        let scope = Holding::owner(handle)?;
+        let mut current = HashSet::new();
+        let mut place = |field| {
+            Holding::include(handle, number, field).inspect(|&leaf| _ = current.insert(leaf))
         };
-        let mut reply = Reply {
-            out: Writer::new(),
-            lock: &object.lock,
-            place,
-            prepare: &|tensor| tensor.alias(),
+        // A storage that Java can read must never be resized.
+        let prepare = |tensor: Tensor| match object.lock.resizes_tensors {
+            true => scope.allocate(|| cuda::duplicate(&tensor)),
+            false => tensor.alias(),
         };
-        reply.tuple(&object.value, 0)?;
-        let message = reply.out.0;
+        let out = Reply::new(&object.lock, &scope, &mut place, &prepare)
+            .write(|reply| reply.tuple(&object.value, 0))?;
         Holding::drop_former_fields(handle, number, &current);
-        Ok(message)
+        Ok(out.0)
+    }
+
+    fn write(mut self, content: impl FnOnce(&mut Self) -> Result<()>) -> Result<Writer> {
+        content(&mut self).map(|()| self.out)
     }
 
     fn value(&mut self, value: &IValue, depth: usize) -> Result<()> {
@@ -101,6 +123,11 @@ impl Reply<'_> {
                 "The result's lists and strings take more than 2 GB. Return tensors instead."
             );
         }
+        let incoming = value.as_bytes().map_or(0, <[u8]>::len);
+        self.scope.charge(
+            &mut self.charge,
+            self.out.0.len() + incoming + self.leaves * overhead::TENSOR,
+        )?;
         let out = &mut self.out;
         if let Some(tensor) = value.as_tensor() {
             return self.tensor(tensor);
@@ -147,9 +174,9 @@ impl Reply<'_> {
     }
 
     fn parts(&mut self, value: &IValue, depth: usize) -> Result<()> {
-        let parts = value.parts()?;
-        self.out.count(parts.len());
-        parts.iter().try_for_each(|part| self.value(part, depth + 1))
+        let count = if value.tag() == Tag::List { value.length() } else { value.parts()?.len() };
+        self.out.count(count);
+        value.try_for_each_part(|part| self.value(part, depth + 1))
     }
 
     fn tuple(&mut self, value: &IValue, depth: usize) -> Result<()> {
@@ -161,12 +188,18 @@ impl Reply<'_> {
 
     fn object(&mut self, value: &IValue) -> Result<()> {
         let object = Guarded::new(value.into(), self.lock.clone());
-        let number = (self.place)(Leaf::Object(Arc::new(object)))?;
+        let number = self.leaf(Leaf::Object(Arc::new(object)), value.identity())?;
         self.out.byte(tag::OBJECT).count(number).text(value.type_of()?.to_string());
         Ok(())
     }
 
+    fn leaf(&mut self, leaf: Leaf, origin: usize) -> Result<usize> {
+        self.leaves += 1;
+        (self.place)(Field { leaf, origin })
+    }
+
     fn tensor(&mut self, tensor: Tensor) -> Result<()> {
+        let origin = tensor.identity();
         let tensor = (self.prepare)(tensor)?;
         tensor.storage().inspect(|storage| storage.forbid_resizing());
         self.out
@@ -179,8 +212,18 @@ impl Reply<'_> {
             .byte(sizes.is_some().into())
             .each(sizes.unwrap_or_default(), |out, &size| _ = out.long(size));
         self.out.size(tensor.storage().map_or(0, |storage| storage.bytes()));
-        let number = (self.place)(Leaf::Tensor(tensor))?;
+        let number = self.leaf(Leaf::Tensor(tensor), origin)?;
         self.out.count(number);
         Ok(())
     }
+}
+
+/// What a later call could write to: the model's state, and the objects given to or made by this one.
+fn writable(model: &Model, given: &[Arc<Guarded>], result: &IValue) -> Footprint {
+    let mut state = model.written_state();
+    given.iter().for_each(|object| state.add_value(&object.value));
+    all_parts(result)
+        .filter(|part| part.tag() == Tag::Object)
+        .for_each(|object| state.add_value(&object));
+    state
 }

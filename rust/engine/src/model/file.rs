@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use super::checksums;
 use crate::error::bail;
+use crate::passes::SavedOn;
 use crate::torch::Archive;
 use crate::{Result, package};
 
@@ -18,7 +20,7 @@ pub(super) struct Contents {
 }
 
 pub(super) enum Format {
-    Script { was_saved_on_gpu: bool },
+    Script(SavedOn),
     Package(Archive),
 }
 
@@ -42,6 +44,7 @@ pub(super) fn inspect(path: &Path) -> Result<Contents> {
         }
         bail!(Load, "it is a zip file that PyTorch cannot read: {error}")
     })?;
+    checksums::verify(path)?;
     let mut extra_files = BTreeMap::new();
     for record in archive.names.clone() {
         if let Some(name) = record.strip_prefix("extra/") {
@@ -50,10 +53,9 @@ pub(super) fn inspect(path: &Path) -> Result<Contents> {
     }
     let format = if archive.has("constants.pkl") {
         let names_gpu = |pickle: Vec<u8>| pickle.windows(5).any(|text| text == b"cuda:");
-        Format::Script {
-            was_saved_on_gpu: names_gpu(archive.read("data.pkl")?)
-                || names_gpu(archive.read("constants.pkl")?),
-        }
+        let on_gpu =
+            names_gpu(archive.read("data.pkl")?) || names_gpu(archive.read("constants.pkl")?);
+        Format::Script(if on_gpu { SavedOn::Gpu } else { SavedOn::Cpu })
     } else if !package::models_in(&archive).is_empty() {
         Format::Package(archive)
     } else if archive.has("data.pkl") {
@@ -81,6 +83,9 @@ fn other_format(head: &[u8]) -> String {
         [] => "the file is empty.".into(),
         _ if head.starts_with(b"version https://git-lfs") => {
             "it is a Git LFS pointer, not the model itself. Run `git lfs pull`.".into()
+        }
+        [_, _, _, _, b'P', b'T', b'M', b'F', ..] => {
+            "it is a flatbuffer for PyTorch Mobile. Save the TorchScript model with its save method instead.".into()
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
             format!("it is a safetensors file, which holds no code. {EXPORT}")

@@ -7,7 +7,7 @@ use std::time::Instant;
 use torchscope_memory::{HEAP, Operation};
 
 use super::file::{self, Contents, Format};
-use super::{Method, Model, source};
+use super::{Method, Model, StateLock, source};
 use crate::footprint::{Footprint, all_parts};
 use crate::handles::{Handle, Resource};
 use crate::package::{self, Package};
@@ -55,19 +55,19 @@ pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle>
     let booking = HEAP.book(native_bytes.saturating_sub(model.hidden_bytes));
     model.booked = Some(booking.map_err(|cause| refusal::explain(&cause, &who))?);
     log::debug!("loaded {name:?} with {} method(s) and {retained} bytes", model.methods.len());
-    Handle::insert(Resource::Model { model: Arc::new(model), since: Instant::now() }, None)
+    Handle::insert_root(Resource::Model { model: Arc::new(model), since: Instant::now() })
 }
 
 /// Also returns the stored size of the weights that libtorch keeps to itself.
 fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model, usize)> {
     let device = options.device;
     let built = match origin {
-        Origin::Source(text) => from_module(name, &source::compile(text)?, options, false)?,
+        Origin::Source(text) => from_module(name, &source::compile(text)?, options, None)?,
         Origin::File(path) => {
             let Contents { extra_files, format } = file::inspect(path)?;
             let (model, native_bytes) = match format {
-                Format::Script { was_saved_on_gpu } => {
-                    from_module(name, &Module::load(path, device)?, options, was_saved_on_gpu)?
+                Format::Script(saved_on) => {
+                    from_module(name, &Module::load(path, device)?, options, Some(saved_on))?
                 }
                 Format::Package(mut archive) => from_package(name, path, &mut archive, device)?,
             };
@@ -83,13 +83,17 @@ fn from_module(
     name: String,
     module: &Module,
     options: ModelOptions,
-    was_saved_on_gpu: bool,
+    saved_on: Option<passes::SavedOn>,
 ) -> Result<(Model, usize)> {
     let ModelOptions { device, optimize } = options;
     let weights = ready_for_inference(&module.object())?;
-    let program = passes::prepare(module, passes::Settings { optimize, device, was_saved_on_gpu })?;
-    let writes_tensors =
-        program.methods.iter().any(|(_, prepared)| prepared.effects.writes_tensors);
+    let program = passes::prepare(module, passes::Settings { optimize, device, saved_on })?;
+    let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
+    let writes_tensors = effects().any(|effects| effects.writes_tensors);
+    let lock = StateLock::new(
+        effects().any(|effects| effects.writes_state),
+        effects().any(|effects| effects.resizes_tensors),
+    );
     let methods = program
         .methods
         .into_iter()
@@ -99,7 +103,7 @@ fn from_module(
         largest_weights: weights.largest,
         constants: program.constants,
         layers: program.layers,
-        ..Model::new(name, device, module.object(), methods.collect::<Result<_>>()?)
+        ..Model::new(name, device, module.object(), methods.collect::<Result<_>>()?, lock)
     };
     Ok((model, weights.native_bytes))
 }
@@ -116,7 +120,8 @@ fn from_package(
         weight_bytes += if device.is_cuda() { 0 } else { package.contract.weight_bytes };
         methods.push(Method::of_package(&model, package, device));
     }
-    Ok((Model::new(name, device, Value::none(), methods), weight_bytes))
+    let lock = StateLock::new(methods.iter().any(|method| method.writes_state), false);
+    Ok((Model::new(name, device, Value::none(), methods, lock), weight_bytes))
 }
 
 /// What a walk over a module's attributes finds.
@@ -149,6 +154,14 @@ fn ready_for_inference(root: &IValue) -> Result<Weights> {
 }
 
 fn advise(error: &Error) -> String {
+    if ["classes.xnnpack.", "prepacked::", "vulkan", "metal_prepack::"]
+        .iter()
+        .any(|sign| error.message.contains(sign))
+    {
+        return "it went through optimize_for_mobile, whose operators this libtorch does not have. \
+                Save the model without that step."
+            .into();
+    }
     let unknown = ["Unknown builtin op", "Unknown type name '__torch__.torch.classes"];
     let advice = "\nIf that is a custom operator or class, load its library first with \
                   TorchModel.loadOperators. Otherwise this libtorch does not have it.";

@@ -4,12 +4,13 @@ use std::fmt;
 
 use cxx::UniquePtr;
 
+use super::StateLock;
 use crate::package::Package;
 use crate::passes::Prepared;
 use crate::schedule::History;
 use crate::torch::{self, Device, Executable, Function, Stack, Type, Value};
 use crate::wire::Writer;
-use crate::{Error, Kind, Result, cuda, kernels};
+use crate::{Error, Kind, Result, cuda, kernels, overhead, passes};
 
 pub(crate) struct Method {
     pub name: String,
@@ -45,7 +46,7 @@ impl Method {
             writes_state: prepared.effects.writes_state,
             history: History::new(!prepared.effects.fills_thread_caches && !device.is_cuda()),
             device,
-            return_type: return_types.join(", "),
+            return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
             body: Body::Script {
                 executable: prepared.graph.emit(function.name())?,
                 _kernels: prepared.kernels,
@@ -80,13 +81,24 @@ impl Method {
         })
     }
 
-    pub fn run(&self, mut stack: Stack) -> Result<Stack> {
+    pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
         kernels::begin_call();
-        cuda::compute(self.device, &mut stack, self.writes_state, |stack| match &self.body {
-            Body::Script { executable, .. } => executable.run(stack),
-            Body::Package(package) => package.run(stack).map_err(|error| self.explain(error)),
-        })?;
-        Ok(stack)
+        let (outcome, growth) = overhead::metered(self.writes_state, || {
+            let outcome = cuda::compute(self.device, &mut stack, self.writes_state, |stack| {
+                match &self.body {
+                    Body::Script { executable, .. } => executable.run(stack),
+                    Body::Package(package) => {
+                        package.run(stack).map_err(|error| self.explain(error))
+                    }
+                }
+            });
+            passes::end_call();
+            outcome
+        });
+        if self.writes_state {
+            state.note_growth(growth);
+        }
+        outcome.map(|()| stack)
     }
 
     pub fn describe(out: &mut Writer, method: &Self) {

@@ -1,10 +1,9 @@
 //! Compiles method definitions as people type them.
 
-use std::f64::consts;
-
+use super::python_names::{self, PythonNames};
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{DType, Globals, Module, Value};
+use crate::torch::Module;
 
 /// The compiler recurses once for each level of nesting, and a level can take one character.
 const MAX_BYTES: usize = 256 << 10;
@@ -23,7 +22,7 @@ pub(super) fn stack_for(source: &str) -> Result<usize> {
 }
 
 pub(super) fn compile(source: &str) -> Result<Module> {
-    let source = normalize(source);
+    let source = normalize(source)?;
     if source.trim().is_empty() {
         bail!(
             Load,
@@ -33,73 +32,39 @@ pub(super) fn compile(source: &str) -> Result<Module> {
     if source.contains('\0') {
         bail!(Load, "the source contains a NUL character.");
     }
-    Module::compile::<PythonNames>(&source).or_else(|error| match line_of(&error.message) {
-        Some(line) => bail!(Load, "line {line}: {error}"),
-        None => Err(error),
-    })
+    python_names::check_views(&source)?;
+    let module =
+        Module::compile::<PythonNames>(&source).or_else(|error| match line_of(&error.message) {
+            Some(line) => bail!(Load, "line {line}: {error}"),
+            None => Err(error),
+        })?;
+    for method in module.methods() {
+        method.source()?.walk().into_iter().try_for_each(python_names::check_method)?;
+    }
+    Ok(module)
 }
 
 /// Keeps every line where it is, so that line numbers hold.
-fn normalize(source: &str) -> String {
+fn normalize(source: &str) -> Result<String> {
     let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let mut in_string = false;
     // Comments may be indented less than the code, and `PythonNames` stands in for imports.
     let lines = source.lines().map(|line| {
-        if !in_string
-            && ["#", "import ", "from "].iter().any(|start| line.trim_start().starts_with(start))
-        {
-            return "";
+        let starts_with = |start| !in_string && line.trim_start().starts_with(start);
+        if starts_with("import ") || starts_with("from ") {
+            return python_names::check_import(line).map(|()| "");
+        } else if starts_with("#") {
+            return Ok("");
         }
         in_string ^= (line.matches("\"\"\"").count() + line.matches("'''").count()) % 2 == 1;
-        line
+        Ok(line)
     });
-    textwrap::dedent(&lines.collect::<Vec<_>>().join("\n")) + "\n"
+    Ok(textwrap::dedent(&lines.collect::<Result<Vec<_>>>()?.join("\n")) + "\n")
 }
 
 fn line_of(message: &str) -> Option<usize> {
     let after = message.split_once("\", line ")?.1;
     after.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-}
-
-/// The names that Python source expects to have imported. libtorch by itself knows only `torch.<operator>`.
-struct PythonNames;
-
-impl Globals for PythonNames {
-    fn lookup(name: &str) -> Option<Value> {
-        let operator = |name: String| Some(name.as_str().into());
-        match name.split('.').collect::<Vec<_>>()[..] {
-            ["torch" | "math" | "F" | "warnings"]
-            | ["torch", "nn" | "jit" | "ops" | "linalg" | "fft" | "special"]
-            | ["torch", "nn", "functional"]
-            | ["torch", "ops", _] => Some(Value::none()),
-            [class] if class.ends_with("Error") || class == "Exception" => Some("raise".into()),
-            ["math" | "torch", "pi"] => Some(consts::PI.into()),
-            ["math" | "torch", "e"] => Some(consts::E.into()),
-            ["math" | "torch", "inf"] => Some(f64::INFINITY.into()),
-            ["math" | "torch", "nan"] => Some(f64::NAN.into()),
-            ["torch", "jit", form @ ("fork" | "annotate" | "isinstance")] => {
-                operator(format!("prim::{form}"))
-            }
-            ["torch", "ops", namespace, name] => operator(format!("{namespace}::{name}")),
-            ["torch", family @ ("linalg" | "fft" | "special"), name] => {
-                operator(format!("aten::{family}_{name}"))
-            }
-            ["F", "interpolate"] | ["torch", "nn", "functional", "interpolate"] => {
-                operator("aten::__interpolate".into())
-            }
-            ["F" | "math" | "warnings", name]
-            | ["torch", "nn", "functional", name]
-            | ["torch", "jit", name] => operator(format!("aten::{name}")),
-            ["torch", "contiguous_format" | "strided"] => Some(0_i64.into()),
-            ["torch", "preserve_format"] => Some(1_i64.into()),
-            ["torch", "channels_last"] => Some(2_i64.into()),
-            ["torch", name] => match DType::named(name) {
-                Some(dtype) => Some(i64::from(dtype.0).into()),
-                None => operator(format!("aten::{name}")),
-            },
-            _ => None,
-        }
-    }
 }
 
 #[cfg(test)]
@@ -109,12 +74,12 @@ mod tests {
     #[test]
     fn normalizing_leaves_strings_alone() {
         let source = "def f(self):\n  '''Takes it\n  from the encoder.'''\n";
-        assert_eq!(normalize(source), source);
+        assert_eq!(normalize(source).unwrap(), source);
     }
 
     #[test]
     fn normalizing_keeps_line_numbers() {
         let typed = "\u{feff}\r\n    import torch\r\n# note\r\n    def f(self):\r\n      return 1";
-        assert_eq!(normalize(typed), "\n\n\ndef f(self):\n  return 1\n");
+        assert_eq!(normalize(typed).unwrap(), "\n\n\ndef f(self):\n  return 1\n");
     }
 }

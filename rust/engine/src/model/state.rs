@@ -1,12 +1,14 @@
 //! The lock on a model's mutable state. libtorch has none: concurrent assignments corrupt memory.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use torchscope_memory::{Refusal, Terms};
+use torchscope_memory::{Operation, Overhead, Refusal, Terms};
 
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, Snapshot};
+use crate::overhead;
 use crate::torch::Value;
 
 /// Guards a model's attributes and every object of its classes.
@@ -14,6 +16,10 @@ pub(crate) struct StateLock {
     /// `None` if no method writes, so that calls do not contend even for a read lock.
     lock: Option<RwLock<()>>,
     door: Mutex<()>,
+    /// Whether a method may give one of the guarded tensors more elements.
+    pub resizes_tensors: bool,
+    /// About how many bytes of lists and strings the writing calls have made, all told.
+    growth: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -23,8 +29,13 @@ pub(crate) struct Turn<'l> {
 }
 
 impl StateLock {
-    pub fn new(is_needed: bool) -> Self {
-        Self { lock: is_needed.then(RwLock::default), door: Mutex::default() }
+    pub fn new(is_needed: bool, resizes_tensors: bool) -> Self {
+        let (lock, door) = (is_needed.then(RwLock::default), Mutex::default());
+        Self { lock, door, resizes_tensors, growth: 0.into() }
+    }
+
+    pub fn note_growth(&self, bytes: usize) {
+        self.growth.fetch_add(bytes, Relaxed);
     }
 
     /// Waits for a turn, unless the terms end the wait first.
@@ -66,21 +77,63 @@ fn keep_trying<T>(terms: &Terms, attempt: impl Fn() -> Option<T>) -> Result<T, R
 pub(crate) struct Guarded {
     pub value: Value,
     pub lock: Arc<StateLock>,
-    last_seen: Mutex<Footprint>,
+    last_seen: Mutex<Snapshot>,
+    containers: Mutex<Containers>,
+}
+
+/// Counts the lists, dicts and strings in a guarded value against the process limit.
+struct Containers {
+    charge: Overhead,
+    /// The lock's `growth` when they were measured.
+    growth: usize,
+    /// When measuring again would take a negligible share of the time.
+    due: Instant,
+}
+
+impl Containers {
+    fn measure(&mut self, value: &Value, growth: usize) {
+        let start = Instant::now();
+        self.charge.force(overhead::of_value(value));
+        (self.growth, self.due) = (growth, start + 50 * start.elapsed());
+    }
 }
 
 impl Guarded {
     /// The caller has a turn, or the only reference.
     pub fn new(value: Value, lock: Arc<StateLock>) -> Self {
-        Self { last_seen: Mutex::new(Footprint::of_value(&value)), value, lock }
+        let mut containers =
+            Containers { charge: Overhead::default(), growth: 0, due: Instant::now() };
+        containers.measure(&value, lock.growth.load(Relaxed));
+        Self {
+            last_seen: Mutex::new(Snapshot::of(&value)),
+            containers: Mutex::new(containers),
+            value,
+            lock,
+        }
     }
 
-    /// Never waits: while a call is changing the state, this is what was seen last.
+    /// Never waits: while a call is changing the state, this is what is left of what was seen last.
     pub fn footprint(&self) -> Footprint {
         let mut last_seen = self.last_seen.lock();
         if let Some(_turn) = self.lock.lock.as_ref().and_then(RwLock::try_read) {
-            *last_seen = Footprint::of_value(&self.value);
+            *last_seen = Snapshot::of(&self.value);
         }
-        last_seen.clone()
+        last_seen.still_alive()
+    }
+
+    /// Call it after a write, in the same turn. Measuring takes a walk, so most calls skip it.
+    pub fn recount_containers(&self) {
+        let (mut containers, growth) = (self.containers.lock(), self.lock.growth.load(Relaxed));
+        let has_grown = growth.wrapping_sub(containers.growth) > containers.charge.bytes() / 16;
+        if has_grown || Operation::is_over_limit() || Instant::now() >= containers.due {
+            containers.measure(&self.value, growth);
+        }
+    }
+
+    /// What the value costs a scope that holds it, given the bytes of its tensors.
+    pub fn cost(&self, tensor_bytes: usize) -> usize {
+        /// As with handles, a little is free, so that tensors fit a limit of exactly their size.
+        const FREE: usize = 4 << 10;
+        tensor_bytes + self.containers.lock().charge.bytes().saturating_sub(FREE)
     }
 }

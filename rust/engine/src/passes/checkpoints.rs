@@ -34,8 +34,7 @@ pub(super) fn insert(nodes: &[&Node], device: Device) -> Result<()> {
             None if device.is_cuda() && makes_tensor() => node.next(),
             _ => continue,
         };
-        let boolean = place.insert_constant(true)?.type_of();
-        place.insert(CHECKPOINT.kind(), &[place.insert_constant(device)?], boolean, node)?;
+        place.insert_check(&CHECKPOINT, &[place.insert_constant(device)?], node)?;
     }
     Ok(())
 }

@@ -1,22 +1,94 @@
 //! Lets a model run on another device than the one that it was traced on.
 
 use super::patterns::constant;
-use crate::Result;
-use crate::torch::{Device, Node, Wire};
+use crate::torch::{Device, Node, Primitive, Type, TypeKind, Value, Wire};
+use crate::{Result, cuda};
 
-/// Tracing writes the device into every operator that makes or moves a tensor.
-pub(super) fn retarget(nodes: &[&Node], device: Device, was_saved_on_gpu: bool) -> Result<()> {
+/// Where a file's weights were.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SavedOn {
+    Cpu,
+    Gpu,
+}
+
+/// Turns any GPU into the model's device, and leaves the CPU and `None` as they are.
+pub(super) static FOLLOW_MODEL: Primitive = Primitive {
+    schema: "torchscope::follow_model(Device? named, Device own) -> Device?",
+    is_pure: true,
+    body: |arguments| {
+        let names_gpu = arguments[0].as_device().is_some_and(Device::is_cuda);
+        Ok(arguments[usize::from(names_gpu)].into())
+    },
+};
+
+pub(super) fn retarget(nodes: &[&Node], device: Device, saved_on: Option<SavedOn>) -> Result<()> {
+    // A script that was saved on the CPU may mean to use a GPU for a part, if there is one.
+    let every_gpu_follows =
+        saved_on == Some(SavedOn::Gpu) || (saved_on.is_some() && !cuda::has_gpu());
     for node in nodes {
+        if every_gpu_follows {
+            replace_gpus(node, device)?;
+        }
+        if device.is_cuda() {
+            fetch_lengths(node)?;
+        }
+        // Tracing writes the device into every operator that makes or moves a tensor.
         let Some(named) = node.argument("device") else { continue };
         let follows_model = match constant_device(named) {
-            Some(Device::CPU) => device.is_cuda() && !was_saved_on_gpu && looks_traced(node),
-            other => was_saved_on_gpu && other.is_some_and(Device::is_cuda),
+            Some(Device::CPU) => device.is_cuda() && saved_on != Some(SavedOn::Gpu),
+            other => other.is_some() && saved_on.is_some(),
         };
-        if follows_model && let Some(position) = node.inputs().position(|input| input == named) {
+        if follows_model
+            && looks_traced(node)
+            && let Some(position) = node.inputs().position(|input| input == named)
+        {
             node.replace_input(position, node.insert_constant(device)?)?;
         }
     }
     Ok(())
+}
+
+/// Covers `cuda()`, and each device that comes from the code or an attribute and not from a caller.
+fn replace_gpus(node: &Node, device: Device) -> Result<()> {
+    let Some(output) = node.output() else { return Ok(()) };
+    let after = node.next();
+    let replacement = match node.input(0) {
+        Some(tensor) if node.kind() == "aten::cuda" => {
+            let options = [device.into(), Value::none(), false.into(), false.into()];
+            let options = options.into_iter().map(|option| after.insert_constant(option));
+            let inputs: Vec<_> = [Ok(tensor)].into_iter().chain(options).collect::<Result<_>>()?;
+            after.insert("aten::to", &inputs, output.type_of(), node)?
+        }
+        _ if is_device(output.type_of()) && is_the_models(output) => {
+            match constant_device(output) {
+                Some(Device::CPU) => return Ok(()),
+                Some(_) => after.insert_constant(device)?,
+                None => {
+                    let inputs = [output, after.insert_constant(device)?];
+                    after.insert(FOLLOW_MODEL.kind(), &inputs, output.type_of(), node)?
+                }
+            }
+        }
+        _ => return Ok(()),
+    };
+    let others = output.uses().into_iter().filter(|&(user, _)| user != replacement.producer());
+    others.into_iter().try_for_each(|(user, position)| user.replace_input(position, replacement))
+}
+
+fn is_device(of: &Type) -> bool {
+    of.kind() == TypeKind::Device
+        || (of.kind() == TypeKind::Optional && of.contained().into_iter().any(is_device))
+}
+
+fn is_the_models(value: &Wire) -> bool {
+    let node = value.producer();
+    match node.kind() {
+        "prim::Constant" | "prim::GetAttr" => true,
+        "aten::device" | "aten::__getitem__" | "prim::TupleIndex" | "prim::unchecked_cast" => {
+            node.input(0).is_some_and(is_the_models)
+        }
+        _ => false,
+    }
 }
 
 /// A saved file spells a constant as `torch.device("cuda:0")`. Any GPU counts as the first here.
@@ -39,11 +111,11 @@ fn looks_traced(node: &Node) -> bool {
 }
 
 /// libtorch wants the lengths of packed sequences on the CPU, wherever the sequences are.
-pub(super) fn fetch_lengths(nodes: &[&Node]) -> Result<()> {
-    for node in nodes.iter().filter(|node| node.kind() == "aten::_pack_padded_sequence") {
-        if let Some(lengths) = node.input(1) {
-            node.replace_input(1, node.insert("aten::cpu", &[lengths], lengths.type_of(), node)?)?;
+fn fetch_lengths(node: &Node) -> Result<()> {
+    match node.input(1).filter(|_| node.kind() == "aten::_pack_padded_sequence") {
+        Some(lengths) => {
+            node.replace_input(1, node.insert("aten::cpu", &[lengths], lengths.type_of(), node)?)
         }
+        None => Ok(()),
     }
-    Ok(())
 }

@@ -1,12 +1,18 @@
 //! Finds out whether a method changes state that outlives the call.
 //!
 //! libtorch's alias analysis cannot tell: to it, whatever has been in a list may be an attribute.
+//! This one fails closed: a node that it does not understand writes to all the state it is given.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::ties::{Tie, ties_to_state};
+use super::patterns::{base_kind, called_code, has_unknown_effects};
+use super::ties::{Tie, tie_of_input, ties_to_state};
 use crate::Result;
 use crate::torch::{Block, Graph, Module, Node, TypeKind, Wire};
+
+/// The operators that change a list or dict, and not the tensors in it.
+const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert mul pop popitem \
+    remove reverse setdefault sort update";
 
 #[derive(Default)]
 pub(crate) struct Effects {
@@ -14,26 +20,33 @@ pub(crate) struct Effects {
     pub writes_state: bool,
     /// It may change such a tensor in place.
     pub writes_tensors: bool,
+    /// It may give such a tensor more elements.
+    pub resizes_tensors: bool,
     /// It reaches oneDNN's per-thread caches.
     pub fills_thread_caches: bool,
     /// It calls code that is not inlined.
     pub(super) calls_out: bool,
     /// The names of the attributes that it assigns to, on any object.
     pub(super) assigned: HashSet<String>,
+    /// It gives an object to a node that is not understood.
+    pub(super) assigns_anything: bool,
 }
 
 /// Code that is called without being inlined.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Callee {
     name: String,
-    is_given_state: bool,
+    /// How each argument relates to state.
+    given: Vec<Option<Tie>>,
 }
 
 impl Effects {
     /// `stays_in_eval` leaves out what runs only in training mode.
     pub(super) fn of(graph: &Graph, module: &Module, stays_in_eval: bool) -> Result<Self> {
         let mut effects = Self::default();
-        let mut pending = effects.add(graph.body(), false, stays_in_eval)?;
+        let given: Vec<_> =
+            graph.body().inputs().map(|input| tie_of_input(input.type_of())).collect();
+        let mut pending = effects.add(graph.body(), &given, stays_in_eval)?;
         let mut followed = HashSet::new();
         while let Some(callee) = pending.pop() {
             if followed.insert(callee.clone()) {
@@ -42,7 +55,7 @@ impl Effects {
                     if function.name() == callee.name {
                         pending.extend(effects.add(
                             function.inlined()?.body(),
-                            callee.is_given_state,
+                            &callee.given,
                             stays_in_eval,
                         )?);
                     }
@@ -54,64 +67,115 @@ impl Effects {
         Ok(effects)
     }
 
+    pub(super) fn may_assign(&self, attribute: &str) -> bool {
+        self.assigns_anything || self.assigned.contains(attribute)
+    }
+
     fn add(
         &mut self,
         body: &Block,
-        is_given_state: bool,
+        given: &[Option<Tie>],
         stays_in_eval: bool,
     ) -> Result<Vec<Callee>> {
         let is_false = |condition: &Wire| is_false(condition, stays_in_eval);
         let mut nodes = Vec::new();
         reachable(body, &is_false, &mut nodes);
-        let ties = ties_to_state(body, &nodes, is_given_state);
-        let is_state = |wire: &Wire| ties.get(wire) == Some(&Tie::Is);
+        let ties = ties_to_state(body, &nodes, given);
         let mut callees = Vec::new();
         for node in nodes {
-            let (kind, first) = (node.kind(), node.input(0));
-            let callee = |name: &str| Callee {
-                name: name.into(),
-                is_given_state: node.inputs().skip(1).any(|input| ties.contains_key(input)),
-            };
-            match kind {
-                "prim::SetAttr" => {
-                    self.assigned.insert(node.member()?.into());
-                    self.writes_state |= first.is_some_and(is_state);
-                }
-                // What a C++ class does cannot be seen.
-                "prim::CallMethod"
-                    if first.is_some_and(|object| {
-                        object.type_of().to_string().starts_with("torch.classes.")
-                    }) =>
-                {
-                    self.writes_state |= first.is_some_and(is_state);
-                }
-                "prim::CallMethod" => callees.push(callee(node.member()?)),
-                "prim::CallFunction" => callees.extend(
-                    first.and_then(|function| function.producer().member().ok()).map(callee),
-                ),
-                _ => self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm"),
-            }
-
-            let learns = ["training", "use_input_stats"]
-                .into_iter()
-                .filter_map(|name| node.argument(name))
-                .any(|flag| !is_false(flag));
-            let statistics = node.argument("running_mean").filter(|_| learns);
-            let writes_elements =
-                kind.starts_with("aten::_foreach_") || kind.starts_with("aten::_fused_");
-            for written in node.written_inputs().chain(statistics) {
-                if is_state(written) || (writes_elements && ties.contains_key(written)) {
-                    self.writes_state = true;
-                    self.writes_tensors |= writes_elements
-                        || matches!(
-                            written.type_of().kind(),
-                            TypeKind::Tensor | TypeKind::Optional
-                        );
-                }
+            let kind = node.kind();
+            self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
+            if kind == "prim::SetAttr" {
+                self.assigned.insert(node.member()?.into());
+                self.writes_state |=
+                    node.input(0).and_then(|owner| ties.get(owner)) == Some(&Tie::Is);
+            } else if is_opaque(node) {
+                self.add_unknown(node, &ties);
+            } else {
+                callees.extend(Callee::of(node, &ties));
+                self.add_writes(node, &ties, &is_false);
             }
         }
         Ok(callees)
     }
+
+    fn add_unknown(&mut self, node: &Node, ties: &HashMap<&Wire, Tie>) {
+        for input in node.inputs().filter(|input| ties.contains_key(input)) {
+            self.writes_state = true;
+            // What a C++ class keeps is its own, and no result shares it.
+            if !is_native_object(input) {
+                (self.writes_tensors, self.resizes_tensors) = (true, true);
+                self.assigns_anything |= input.type_of().has_objects();
+            }
+        }
+    }
+
+    fn add_writes(
+        &mut self,
+        node: &Node,
+        ties: &HashMap<&Wire, Tie>,
+        is_false: &impl Fn(&Wire) -> bool,
+    ) {
+        let name = base_kind(node).trim_start_matches("aten::");
+        let changes_container = CHANGE_CONTAINER.split(' ').any(|known| known == name);
+        for written in node.written_inputs().chain(undeclared_writes(node, is_false)) {
+            let is_collection = matches!(written.type_of().kind(), TypeKind::List | TypeKind::Dict);
+            match ties.get(written) {
+                Some(Tie::Is) if is_collection && changes_container => self.writes_state = true,
+                Some(_) if !(is_collection && changes_container) => {
+                    (self.writes_state, self.writes_tensors) = (true, true);
+                    // An operator resizes its `out` arguments to fit.
+                    self.resizes_tensors |=
+                        name.contains("resize") || name == "set" || node.input(0) != Some(written);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Callee {
+    fn of(node: &Node, ties: &HashMap<&Wire, Tie>) -> Option<Self> {
+        let name = called_code(node)?;
+        let mut given: Vec<_> = node.inputs().map(|input| ties.get(input).copied()).collect();
+        match node.kind() {
+            "prim::CallFunction" => _ = given.remove(0),
+            // Any two of the list's elements are compared.
+            "aten::sort" | "aten::sorted" => given = vec![given[0].map(|_| Tie::Is); 2],
+            _ => {}
+        }
+        Some(Self { name: name.into(), given })
+    }
+}
+
+fn is_native_object(value: &Wire) -> bool {
+    value.type_of().to_string().starts_with("torch.classes.")
+}
+
+/// Whether nothing can be known of what a node does to its inputs.
+fn is_opaque(node: &Node) -> bool {
+    if called_code(node).is_some() {
+        return node.input(0).is_some_and(is_native_object);
+    }
+    // A schema marks no write to an object. libtorch's own operators only read their packed weights.
+    let is_libtorchs = ["aten::", "prim::", "quantized::", "sparse::", "torchscope::"]
+        .iter()
+        .any(|namespace| node.kind().starts_with(namespace));
+    has_unknown_effects(node)
+        || (!is_libtorchs && node.inputs().any(|input| input.type_of().has_objects()))
+}
+
+/// The inputs that one of libtorch's operators may write to, although its schema does not say so.
+fn undeclared_writes<'g>(node: &'g Node, is_false: &impl Fn(&Wire) -> bool) -> Vec<&'g Wire> {
+    let is_off = |flag| node.argument(flag).is_some_and(is_false);
+    let learns = !(is_off("training") || is_off("use_input_stats") || node.kind().contains("_no_"));
+    let statistics =
+        ["running_mean", "running_var"].map(|name| node.argument(name).filter(|_| learns));
+    let in_place =
+        node.input(0).filter(|_| node.argument("inplace").is_some() && !is_off("inplace"));
+    // These make a tensor share another's storage, so a later write to it goes unseen.
+    let shared = node.input(1).filter(|_| matches!(node.kind(), "aten::set_" | "aten::set_data"));
+    statistics.into_iter().chain([in_place, shared]).flatten().collect()
 }
 
 fn reachable<'g>(block: &'g Block, is_false: &impl Fn(&Wire) -> bool, nodes: &mut Vec<&'g Node>) {

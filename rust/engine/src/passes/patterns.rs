@@ -65,10 +65,10 @@ fn follows_undisturbed(first: &Node, second: &Node) -> bool {
 
 fn may_write(node: &Node) -> bool {
     is_in_place(node)
-        || matches!(
-            node.kind(),
-            "prim::CallMethod" | "prim::CallFunction" | "prim::fork" | "prim::SetAttr"
-        )
+        || called_code(node).is_some()
+        || node.subgraph().is_some()
+        || node.kind() == "prim::SetAttr"
+        || has_unknown_effects(node)
         || node.blocks().flat_map(|block| block.exit().followers()).any(may_write)
 }
 
@@ -108,4 +108,30 @@ fn is_inactive_dropout(node: &Node) -> bool {
     let rate = constant(node, "p").and_then(|rate| rate.as_number());
     constant(node, "train").and_then(|train| train.as_bool()) == Some(false)
         && rate.is_some_and(|rate| (0.0..=1.0).contains(&rate))
+}
+
+/// The name of the function or method that a node runs without inlining it.
+pub(super) fn called_code(node: &Node) -> Option<&str> {
+    let compares_objects = || node.input(0).is_some_and(|list| list.type_of().has_objects());
+    match node.kind() {
+        "prim::CallMethod" => node.member().ok(),
+        "prim::CallFunction" => node.input(0)?.producer().member().ok(),
+        "prim::Enter" => Some("__enter__"),
+        "prim::Exit" => Some("__exit__"),
+        "aten::sort" | "aten::sorted" if compares_objects() => Some("__lt__"),
+        _ => None,
+    }
+}
+
+/// Whether the node may write to an input that no schema marks.
+pub(super) fn has_unknown_effects(node: &Node) -> bool {
+    /// The interpreter runs these by itself, or libtorch analyses them as special cases.
+    const ONLY_READ: &str = "prim::Constant prim::CreateObject prim::DictConstruct prim::GetAttr \
+        prim::If prim::ListConstruct prim::ListUnpack prim::Loop prim::ModuleContainerIndex \
+        prim::Param prim::Print prim::RaiseException prim::TupleConstruct prim::TupleIndex prim::TupleSlice \
+        prim::TupleUnpack prim::Uninitialized prim::fork prim::isinstance prim::tolist \
+        prim::unchecked_cast aten::einsum aten::format aten::percentFormat aten::wait aten::warn";
+    !(node.schema().is_some_and(|schema| schema.declares_effects())
+        || node.kind().starts_with("torchscope::")
+        || ONLY_READ.split(' ').any(|kind| kind == node.kind()))
 }

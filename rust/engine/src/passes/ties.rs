@@ -2,42 +2,26 @@
 
 use std::collections::HashMap;
 
-use super::patterns::is_none;
-use crate::torch::{Block, Node, Parameter, Type, TypeKind, Wire};
-
-/// Operators that may return an input, or a view of one, although their schemas do not say so.
-const SILENT_ALIASES: [&str; 9] = [
-    "dropout",
-    "type_as",
-    "atleast_",
-    "broadcast_tensors",
-    "meshgrid",
-    "einsum",
-    "unsafe_",
-    "wait",
-    "sum_to_size",
-];
+use super::fresh::declares_its_aliases;
+use super::patterns::{called_code, is_none};
+use crate::torch::{Block, Node, Type, TypeKind, Wire};
 
 /// How a value relates to lasting state.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
 pub(super) enum Tie {
     /// A container of the call's own, with state in it.
     Holds,
     Is,
 }
 
+/// `given` says how the first of the body's inputs relate to state.
 pub(super) fn ties_to_state<'g>(
     body: &'g Block,
     nodes: &[&'g Node],
-    is_given_state: bool,
+    given: &[Option<Tie>],
 ) -> HashMap<&'g Wire, Tie> {
     let mut ties = Ties::default();
-    for input in body.inputs() {
-        ties.raise(
-            input,
-            is_given_state.then_some(Tie::Is).or_else(|| tie_of_input(input.type_of())),
-        );
-    }
+    body.inputs().zip(given).for_each(|(input, &tie)| ties.raise(input, tie));
     loop {
         ties.changed = false;
         let mut state_was_stored = false;
@@ -46,6 +30,7 @@ pub(super) fn ties_to_state<'g>(
             let stores = node.kind() == "prim::SetAttr" || node.written_inputs().any(is_container);
             state_was_stored |=
                 stores && node.inputs().skip(1).any(|input| ties.of(input).is_some());
+            state_was_stored |= called_code(node).is_some() && node.inputs().any(can_hold_state);
         }
         // The container may have other names, so any of them may hold state now.
         if state_was_stored {
@@ -64,14 +49,15 @@ fn is_container(wire: &Wire) -> bool {
     wire.type_of().kind() != TypeKind::Tensor
 }
 
-/// A list of sizes cannot.
+/// Whether a value could refer to the model's state. Lists of integers never do.
 fn can_hold_state(wire: &Wire) -> bool {
     let of = wire.type_of();
-    of.kind() == TypeKind::Any || of.contained().into_iter().any(Type::is_mutable)
+    of.is_open() || of.contained().into_iter().any(Type::is_mutable)
 }
 
-/// Objects keep their identity between calls. Containers are copied on the way in.
-fn tie_of_input(of: &Type) -> Option<Tie> {
+/// How a method's argument relates to state. Objects keep their identity between calls, whereas
+/// containers are copied on the way in.
+pub(super) fn tie_of_input(of: &Type) -> Option<Tie> {
     match of.kind() {
         TypeKind::Other | TypeKind::Any => Some(Tie::Is),
         _ => of.contained().into_iter().find_map(tie_of_input).map(|_| Tie::Holds),
@@ -118,9 +104,14 @@ impl<'g> Ties<'g> {
                 .outputs()
                 .filter(|output| !is_none(output))
                 .for_each(|output| self.raise(output, Some(Tie::Is))),
+            // Code that is not inlined may return a constant of its own.
+            _ if called_code(node).is_some() => {
+                node.outputs().for_each(|output| self.raise(output, Some(Tie::Is)))
+            }
             kind => {
                 if let Some(subgraph) = node.subgraph() {
                     self.pass(node.inputs(), subgraph.inputs());
+                    self.pass(subgraph.exit().inputs(), node.outputs());
                 }
                 if node.inputs().any(|input| self.of(input).is_some()) {
                     self.follow_operator(node, kind);
@@ -134,19 +125,24 @@ impl<'g> Ties<'g> {
         if let Some(written) = node.written_inputs().next().filter(|wire| !is_container(wire)) {
             return node.outputs().for_each(|output| self.raise(output, self.of(written)));
         }
-        let is_silent =
-            kind.starts_with("prim::") || SILENT_ALIASES.iter().any(|part| kind.contains(part));
-        let may_alias = match node.schema().filter(|_| !is_silent) {
-            Some(schema) => {
-                let from_state = |(parameter, input): (&Parameter, _)| {
-                    (parameter.is_aliased() || can_hold_state(input)) && self.of(input).is_some()
-                };
-                schema.returns().any(|result| result.is_aliased())
-                    && schema.parameters().zip(node.inputs()).any(from_state)
+        let may_alias = |output: &Wire| {
+            // A tensor cannot come out of a list of integers.
+            let could_give = |input: &Wire| {
+                self.of(input).is_some()
+                    && (is_container(output) || !is_container(input) || can_hold_state(input))
+            };
+            match node.schema() {
+                Some(schema) if schema.returns().any(|result| result.is_aliased()) => {
+                    schema.parameters().zip(node.inputs()).any(|(parameter, input)| {
+                        could_give(input) && (parameter.is_aliased() || can_hold_state(input))
+                    })
+                }
+                Some(schema) if declares_its_aliases(schema) => false,
+                _ => !kind.ends_with("Construct") && node.inputs().any(could_give),
             }
-            None => !kind.ends_with("Construct"),
         };
-        for output in node.outputs() {
+        let aliases: Vec<_> = node.outputs().map(may_alias).collect();
+        for (output, may_alias) in node.outputs().zip(aliases) {
             let tie = if may_alias {
                 Some(Tie::Is)
             } else {

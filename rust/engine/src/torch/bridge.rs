@@ -25,13 +25,22 @@ mod ffi {
         Other,
     }
 
+    #[repr(u8)]
+    enum Meaning {
+        Unknown,
+        Namespace,
+        Constant,
+        Exception,
+        Operator,
+        Functions,
+        Refused,
+    }
+
     unsafe extern "C++" {
         include!("torchscope-engine/cpp/runtime.h");
 
-        type OperatorHandle;
-
         unsafe fn install(
-            allocate: fn(usize) -> *mut u8,
+            allocate: fn(usize, &mut bool) -> *mut u8,
             free: unsafe fn(*mut u8),
             warn: fn(&[u8]),
         );
@@ -40,13 +49,25 @@ mod ffi {
         fn set_team_size(threads: i32);
         fn in_parallel_region() -> bool;
         fn load_library(path: &[u8]) -> Result<()>;
+    }
+
+    unsafe extern "C++" {
+        include!("torchscope-engine/cpp/operators.h");
+
+        type OperatorHandle;
+
         fn register_operator(
             schema: &str,
             is_pure: bool,
             id: usize,
             body: fn(usize, &CxxVector<IValue>, &mut String) -> UniquePtr<IValue>,
         ) -> Result<()>;
-        fn guard_operator(name: &str, check: fn(&IValue, &IValue) -> String) -> Result<()>;
+        fn intercept_operators(
+            choose: fn(&Schema) -> usize,
+            before: fn(usize, &CxxVector<IValue>) -> String,
+            after: fn(usize, &CxxVector<IValue>) -> String,
+        ) -> Result<()>;
+        fn is_structured(schema: &Schema) -> bool;
         fn find_operator(name: &str, overload: &str) -> Result<UniquePtr<OperatorHandle>>;
         fn call_operator(handle: &OperatorHandle, stack: Pin<&mut CxxVector<IValue>>)
         -> Result<()>;
@@ -56,6 +77,7 @@ mod ffi {
         include!("torchscope-engine/cpp/tensors.h");
 
         type RawTensor;
+        type WeakStorage;
 
         fn element_size(dtype: i8) -> Result<usize>;
         fn empty(sizes: &[i64], dtype: i8, device: i8) -> Result<UniquePtr<RawTensor>>;
@@ -85,6 +107,8 @@ mod ffi {
         fn storage_references(tensor: &RawTensor) -> usize;
         fn storage_identity(tensor: &RawTensor) -> usize;
         fn storage_is_ours(tensor: &RawTensor) -> bool;
+        fn watch_storage(tensor: &RawTensor) -> UniquePtr<WeakStorage>;
+        fn is_freed(storage: &WeakStorage) -> bool;
         fn forbid_resizing(tensor: &RawTensor);
     }
 
@@ -99,6 +123,7 @@ mod ffi {
 
         fn tag(value: &IValue) -> Tag;
         fn copy(value: &IValue) -> UniquePtr<IValue>;
+        fn deep_copy(value: &IValue) -> Result<UniquePtr<IValue>>;
         fn none() -> UniquePtr<IValue>;
         fn from_tensor(tensor: &RawTensor) -> UniquePtr<IValue>;
         fn from_bool(value: bool) -> UniquePtr<IValue>;
@@ -123,6 +148,10 @@ mod ffi {
         fn to_bytes(value: &IValue) -> &[u8];
         fn to_device(value: &IValue) -> i8;
         fn identity(value: &IValue) -> usize;
+        fn references(value: &IValue) -> usize;
+        fn list_length(list: &IValue) -> usize;
+        fn list_item(list: &IValue, index: usize) -> &IValue;
+        fn dict_length(dict: &IValue) -> usize;
         fn repr(value: &IValue) -> Result<String>;
         fn parts(value: &IValue) -> Result<UniquePtr<CxxVector<IValue>>>;
         fn field(object: &IValue, name: &str) -> Result<UniquePtr<IValue>>;
@@ -130,6 +159,7 @@ mod ffi {
         fn type_of(value: &IValue) -> Result<UniquePtr<Type>>;
         fn without_shapes(of: &Type) -> Result<UniquePtr<Type>>;
         fn any_type() -> UniquePtr<Type>;
+        fn string_list_type() -> UniquePtr<Type>;
         fn optional_number_type() -> UniquePtr<Type>;
         fn copy_type(of: &Type) -> UniquePtr<Type>;
         fn type_kind(of: &Type) -> &str;
@@ -140,6 +170,8 @@ mod ffi {
         fn is_module(of: &Type) -> bool;
         fn member_names(of: &Type) -> Vec<String>;
 
+        fn schema_name(schema: &Schema) -> &CxxString;
+        fn declares_effects(schema: &Schema) -> bool;
         fn parameters(schema: &Schema) -> &CxxVector<Parameter>;
         fn returns(schema: &Schema) -> &CxxVector<Parameter>;
         fn parameter_name(parameter: &Parameter) -> &CxxString;
@@ -174,6 +206,7 @@ mod ffi {
         fn has_subgraph(node: &Node) -> bool;
         fn subgraph(node: &Node) -> &Block;
         fn member_name(node: &Node) -> Result<&CxxString>;
+        fn source_text(node: &Node) -> Result<String>;
         fn has_schema(node: &Node) -> bool;
         fn node_schema(node: &Node) -> &Schema;
         fn producer(wire: &Wire) -> &Node;
@@ -204,6 +237,7 @@ mod ffi {
         include!("torchscope-engine/cpp/modules.h");
 
         type Archive;
+        type Meaning;
         type Module;
         type Function;
 
@@ -214,11 +248,14 @@ mod ffi {
         fn load(path: &[u8], device: i8) -> Result<UniquePtr<Module>>;
         fn compile(
             source: &str,
-            lookup: fn(&str) -> UniquePtr<IValue>,
+            lookup: fn(&str, &mut Meaning) -> UniquePtr<IValue>,
         ) -> Result<UniquePtr<Module>>;
         fn module_object(module: &Module) -> UniquePtr<IValue>;
         fn set_field(object: &IValue, name: &str, value: &IValue) -> Result<()>;
         fn methods(module: &Module) -> &CxxVector<Function>;
+        fn pre_hooks(module: &Module) -> &CxxVector<Function>;
+        fn post_hooks(module: &Module) -> &CxxVector<Function>;
+        fn insert_body<'g>(call: &'g Node, function: &Function) -> Result<&'g Wire>;
         fn functions(module: &Module) -> UniquePtr<CxxVector<Function>>;
         fn function_name(function: &Function) -> &CxxString;
         fn function_schema(function: &Function) -> Result<&Schema>;

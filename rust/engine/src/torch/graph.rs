@@ -11,7 +11,7 @@ use std::{iter, ptr};
 use cxx::UniquePtr;
 
 use super::bridge::{self, Block, Code, Node, Schema, Type, Wire};
-use super::{Stack, Tensor, Value};
+use super::{Primitive, Stack, Tensor, Value};
 use crate::Result;
 
 pub struct Graph {
@@ -91,6 +91,11 @@ impl Executable {
 impl Block {
     pub fn inputs(&self) -> impl Iterator<Item = &Wire> {
         bridge::entry(self).outputs()
+    }
+
+    /// The node before which to insert in order to come first.
+    pub fn start(&self) -> &Node {
+        bridge::entry(self).next()
     }
 
     /// The node whose inputs are the block's results.
@@ -173,6 +178,11 @@ impl Node {
         Ok(bridge::member_name(self)?.to_str().unwrap_or_default())
     }
 
+    /// The part of the source that the node was compiled from.
+    pub fn source_text(&self) -> Result<String> {
+        Ok(bridge::source_text(self)?)
+    }
+
     pub fn schema(&self) -> Option<&Schema> {
         bridge::has_schema(self).then(|| bridge::node_schema(self))
     }
@@ -202,6 +212,11 @@ impl Node {
         let node = bridge::insert_node(self, kind, origin)?;
         inputs.iter().try_for_each(|input| bridge::add_input(node, input))?;
         Ok(bridge::add_output(node, result)?)
+    }
+
+    /// Inserts, before this node, a primitive that either fails or returns a `bool` for nobody.
+    pub fn insert_check(&self, check: &Primitive, inputs: &[&Wire], origin: &Self) -> Result<()> {
+        self.insert(check.kind(), inputs, self.insert_constant(true)?.type_of(), origin).map(drop)
     }
 
     pub fn insert_constant(&self, value: impl Into<Value>) -> Result<&Wire> {

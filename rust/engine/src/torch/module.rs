@@ -5,8 +5,8 @@ use std::path::Path;
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, Block, Function, Schema};
-use super::{Device, Graph, Value};
+use super::bridge::{self, Block, Function, Meaning, Node, Schema, Wire};
+use super::{Device, Graph, Type, Value};
 use crate::Result;
 
 /// One of PyTorch's zip files. Record names leave out the folder that holds them all.
@@ -39,7 +39,22 @@ impl Module {
 
     /// Compiles method definitions. `G` says what their global names mean.
     pub fn compile<G: Globals>(source: &str) -> Result<Self> {
-        let lookup = |name: &str| G::lookup(name).map_or_else(UniquePtr::null, |value| value.0);
+        let lookup = |name: &str, meaning: &mut Meaning| {
+            let detail;
+            (*meaning, detail) = match G::lookup(name) {
+                None => (Meaning::Unknown, Value::none()),
+                Some(Global::Namespace) => (Meaning::Namespace, Value::none()),
+                Some(Global::Constant(value)) => (Meaning::Constant, value),
+                Some(Global::Exception) => (Meaning::Exception, Value::none()),
+                Some(Global::Operator(name)) => (Meaning::Operator, name.as_str().into()),
+                Some(Global::Functions(sources)) => {
+                    let list = Value::list(&Type::any(), &sources.into_iter().collect());
+                    (Meaning::Functions, list.expect("a list of `Any` takes strings"))
+                }
+                Some(Global::Refused(reason)) => (Meaning::Refused, reason.as_str().into()),
+            };
+            detail.0
+        };
         Ok(Self(bridge::compile(source, lookup)?))
     }
 
@@ -52,16 +67,38 @@ impl Module {
         bridge::methods(&self.0).iter()
     }
 
+    /// The hooks that run before `forward`, in order.
+    pub fn pre_hooks(&self) -> impl Iterator<Item = &Function> {
+        bridge::pre_hooks(&self.0).iter()
+    }
+
+    /// The hooks that run after `forward`, in order.
+    pub fn post_hooks(&self) -> impl Iterator<Item = &Function> {
+        bridge::post_hooks(&self.0).iter()
+    }
+
     /// Visits every function and method that the module's code defines.
     pub fn for_each_function(&self, visit: impl FnMut(&Function) -> Result<()>) -> Result<()> {
         bridge::functions(&self.0).iter().try_for_each(visit)
     }
 }
 
+/// What a name in compiled source stands for.
+pub enum Global {
+    Namespace,
+    Constant(Value),
+    Exception,
+    /// With its qualified name.
+    Operator(String),
+    /// With the source of each overload.
+    Functions(Vec<&'static str>),
+    /// A compile error, with its message.
+    Refused(String),
+}
+
 pub trait Globals {
-    /// What a dotted name stands for: `None` the value for a namespace, `"raise"` for an exception
-    /// class, another string for that operator, or any other constant.
-    fn lookup(name: &str) -> Option<Value>;
+    /// `None` for a name without dots that is not defined.
+    fn lookup(dotted_name: &str) -> Option<Global>;
 }
 
 impl Function {
@@ -76,6 +113,11 @@ impl Function {
     /// The graph as it was written. Edit it before anything is inlined.
     pub fn source(&self) -> Result<&Block> {
         Ok(bridge::source_graph(self)?)
+    }
+
+    /// Inlines the function before `call`, whose inputs are its arguments. Returns its result.
+    pub fn insert_body<'g>(&self, call: &'g Node) -> Result<&'g Wire> {
+        Ok(bridge::insert_body(call, self)?)
     }
 
     /// The graph that PyTorch itself would start from, with calls inlined.

@@ -3,7 +3,7 @@
 //! An operator that takes a `tch::Scalar` panics if it fails, because dropping the scalar unwraps
 //! the pending error. clippy.toml bars those.
 
-use super::{IValue, Operator, Tensor, Value};
+use super::{DType, IValue, Operator, Tensor, Value};
 use crate::Result;
 
 #[derive(Clone, Copy)]
@@ -44,6 +44,47 @@ impl Tensor {
         axes.sort_by_key(|&axis| -strides[axis as usize]);
         let (least, most) = self.f_permute(axes)?.f_aminmax(None, false)?;
         Ok(least.f_double_value(&[])?.abs().max(most.f_double_value(&[])?.abs()))
+    }
+
+    /// Whether both have the same shape and values. NaN equals NaN here.
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        self.sizes().ok() == other.sizes().ok()
+            && self.f_allclose(other, 0.0, 0.0, true).unwrap_or(false)
+    }
+
+    pub(crate) fn has_true(&self) -> Result<bool> {
+        Ok(self.f_any()?.f_int64_value(&[])? != 0)
+    }
+
+    /// Whether this is an ordinary tensor of a dtype that indices can have.
+    pub(crate) fn is_indices(&self) -> bool {
+        self.is_strided() && matches!(self.dtype(), DType::INT32 | DType::INT64)
+    }
+
+    /// The elements of a tensor of integers on any device, in logical order.
+    pub(crate) fn integers(&self) -> Result<Vec<i64>> {
+        if self.is_plain() && self.dtype() == DType::INT64 {
+            return self.to_vec();
+        }
+        let on_host = self.f_to_device(tch::Device::Cpu)?.f_to_kind(tch::Kind::Int64)?;
+        Self::from(on_host.f_contiguous()?).to_vec()
+    }
+
+    /// An element of a tensor of integers that is not in `0..size`, if there is one.
+    pub(crate) fn index_outside(&self, size: i64) -> Result<Option<i64>> {
+        if self.element_count()? == 0 {
+            return Ok(None);
+        }
+        let (least, most) = self.f_aminmax(None, false)?;
+        let extremes = [least.f_int64_value(&[])?, most.f_int64_value(&[])?];
+        Ok(extremes.into_iter().find(|index| !(0..size).contains(index)))
+    }
+
+    /// The size of a dimension, which counts from the end if it is negative.
+    pub(crate) fn size_along(&self, dim: i64) -> Option<i64> {
+        let sizes = self.sizes().ok()?;
+        let axis = if dim < 0 { dim + sizes.len() as i64 } else { dim };
+        sizes.get(usize::try_from(axis).ok()?).copied()
     }
 
     pub(crate) fn with_tensor(&self, operation: Arithmetic, other: &Self) -> Result<Self> {

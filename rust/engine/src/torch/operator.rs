@@ -59,11 +59,6 @@ impl Primitive {
     }
 }
 
-/// Makes the two-argument, non-tensor overloads of an operator fail with what `check` returns, unless that is empty.
-pub fn guard_operator(name: &str, check: fn(&IValue, &IValue) -> String) -> Result<()> {
-    Ok(bridge::guard_operator(name, check)?)
-}
-
 static PRIMITIVES: OnceCell<Vec<(&Primitive, usize)>> = OnceCell::new();
 
 /// Makes the primitives known to libtorch. Only the first call has an effect.
@@ -77,18 +72,23 @@ pub fn register_primitives(primitives: &[&'static Primitive]) -> Result<()> {
 }
 
 fn run_primitive(id: usize, stack: &CxxVector<IValue>, error: &mut String) -> UniquePtr<IValue> {
-    // A panic must not unwind into the interpreter.
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
+    let outcome = without_unwinding(|| {
         let (primitive, arity) = PRIMITIVES.wait()[id];
         let arguments: Vec<_> =
             (stack.len() - arity..stack.len()).filter_map(|at| stack.get(at)).collect();
         (primitive.body)(&arguments)
-    }));
-    match outcome.unwrap_or_else(|_| Err(Error::new(Kind::Internal, "torchscope panicked"))) {
+    });
+    match outcome {
         Ok(value) => value.0,
         Err(failure) => {
             *error = failure.message;
             UniquePtr::null()
         }
     }
+}
+
+/// Turns a panic into an error, because it must not unwind into the interpreter.
+pub(super) fn without_unwinding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::new(Kind::Internal, "torchscope panicked")))
 }

@@ -2,18 +2,24 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::ffi::{c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
-use once_cell::sync::Lazy;
+use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
+use torchscope_memory::{LARGE, Operation};
 
 use super::bridge;
 use crate::Result;
 
+static BEFORE_LARGE_BLOCK: OnceCell<fn()> = OnceCell::new();
+
 /// Routes libtorch's CPU allocations to our heap, and its warnings to `log`.
-pub(crate) fn install() {
+/// `before_large_block` may free what its caller no longer needs.
+pub(crate) fn install(before_large_block: fn()) {
+    BEFORE_LARGE_BLOCK.get_or_init(|| before_large_block);
     let free = |data| {
         if let Some(data) = NonNull::new(data) {
             // SAFETY: libtorch frees only what `allocate` returned, and once.
@@ -24,13 +30,20 @@ pub(crate) fn install() {
     unsafe { bridge::install(allocate, free, warn) };
 }
 
-fn allocate(bytes: usize) -> *mut u8 {
-    if bytes == 0 {
-        return ptr::null_mut();
-    }
+fn allocate(bytes: usize, is_refused: &mut bool) -> *mut u8 {
     // An exception that leaves an OpenMP region aborts the process.
     let may_refuse = || !bridge::in_parallel_region();
-    torchscope_memory::allocate(bytes, may_refuse).map_or(ptr::null_mut(), NonNull::as_ptr)
+    if bytes == 0 {
+        // An operator can spend any time on empty tensors, as a recurrent layer does on each step.
+        *is_refused = Operation::must_stop() && may_refuse();
+        return ptr::null_mut();
+    }
+    if bytes >= LARGE {
+        BEFORE_LARGE_BLOCK.wait()();
+    }
+    let block = torchscope_memory::allocate(bytes, may_refuse);
+    *is_refused = block.is_err();
+    block.map_or(ptr::null_mut(), NonNull::as_ptr)
 }
 
 /// A model repeats its warnings on every call, so each is logged once.
@@ -58,6 +71,22 @@ pub fn enter(team_size: usize) {
     if before != team_size {
         bridge::set_team_size(i32::try_from(team_size).unwrap_or(i32::MAX));
     }
+}
+
+/// Makes OpenMP start the threads of this thread's team, which it keeps for later operators.
+pub(crate) fn start_team(threads: usize) {
+    unsafe extern "C" {
+        /// What `#pragma omp parallel` compiles to.
+        fn GOMP_parallel(
+            body: extern "C" fn(*mut c_void),
+            data: *mut c_void,
+            threads: c_uint,
+            flags: c_uint,
+        );
+    }
+    extern "C" fn nothing(_: *mut c_void) {}
+    // SAFETY: the body ignores its data.
+    unsafe { GOMP_parallel(nothing, ptr::null_mut(), threads as c_uint, 0) };
 }
 
 /// The team that this thread last entered with.

@@ -33,7 +33,7 @@ impl DType {
             "float16" | "half" => 5,
             "float32" | "float" => 6,
             "float64" | "double" => 7,
-            "complex32" => 8,
+            "complex32" | "chalf" => 8,
             "complex64" | "cfloat" => 9,
             "complex128" | "cdouble" => 10,
             "bool" => 11,
@@ -285,9 +285,25 @@ impl StorageView<'_> {
         bridge::storage_is_ours(self.0)
     }
 
+    pub fn watch(&self) -> WeakStorage {
+        WeakStorage(bridge::watch_storage(self.0))
+    }
+
     /// Resizing would move the data away under a thread that is reading it.
     pub fn forbid_resizing(&self) {
         bridge::forbid_resizing(self.0);
+    }
+}
+
+/// Keeps a storage's identity from being reused, without keeping its memory.
+pub(crate) struct WeakStorage(UniquePtr<bridge::WeakStorage>);
+
+// SAFETY: libtorch counts weak references atomically.
+unsafe impl Send for WeakStorage {}
+
+impl WeakStorage {
+    pub fn is_freed(&self) -> bool {
+        bridge::is_freed(&self.0)
     }
 }
 

@@ -38,6 +38,11 @@ impl Type {
         bridge::any_type()
     }
 
+    /// `List[str]`.
+    pub fn strings() -> UniquePtr<Self> {
+        bridge::string_list_type()
+    }
+
     pub fn optional_number() -> UniquePtr<Self> {
         bridge::optional_number_type()
     }
@@ -91,6 +96,20 @@ impl Type {
         bridge::is_module(self)
     }
 
+    /// Whether the type leaves open how deep its values nest, as `Any` and interfaces do.
+    pub fn is_open(&self) -> bool {
+        matches!(bridge::type_kind(self), "AnyType" | "InterfaceType" | "AnyClassType")
+            || self.contained().into_iter().any(Self::is_open)
+    }
+
+    /// Whether a value of this type may be an object, or hold one.
+    pub fn has_objects(&self) -> bool {
+        matches!(
+            bridge::type_kind(self),
+            "ClassType" | "AnyType" | "InterfaceType" | "AnyClassType"
+        ) || self.contained().into_iter().any(Self::has_objects)
+    }
+
     /// Whether a value of this type, or anything in it, can be changed in place.
     pub fn is_mutable(&self) -> bool {
         match self.kind() {
@@ -114,6 +133,21 @@ impl fmt::Display for Type {
 }
 
 impl Schema {
+    /// Such as `aten::add`, without the overload.
+    pub fn name(&self) -> &str {
+        bridge::schema_name(self).to_str().unwrap_or_default()
+    }
+
+    /// Whether the schema is meant to mark every argument that the operator writes to.
+    pub fn declares_effects(&self) -> bool {
+        bridge::declares_effects(self)
+    }
+
+    /// Whether the operator is a structured kernel, whose results PyTorch's own code allocates.
+    pub fn is_structured(&self) -> bool {
+        bridge::is_structured(self)
+    }
+
     pub fn parameters(&self) -> impl ExactSizeIterator<Item = &Parameter> {
         bridge::parameters(self).iter()
     }

@@ -133,7 +133,39 @@ impl IValue {
         self.read(Tag::Device, bridge::to_device).map(Device)
     }
 
-    /// Equal for references to the same container or object, while one of them lives.
+    /// The integers of a list of them.
+    pub fn as_ints(&self) -> Option<Vec<i64>> {
+        self.read(Tag::List, Self::parts)?.ok()?.iter().map(Self::as_int).collect()
+    }
+
+    /// The elements of a list, the entries of a dict or the bytes of a string. Otherwise 0.
+    pub fn length(&self) -> usize {
+        match self.tag() {
+            Tag::List => bridge::list_length(self),
+            Tag::Dict => bridge::dict_length(self),
+            _ => self.as_bytes().map_or(0, <[u8]>::len),
+        }
+    }
+
+    /// How many values refer to the same tensor, string, container or object.
+    pub fn references(&self) -> usize {
+        bridge::references(self)
+    }
+
+    /// Visits what [`Self::parts`] returns, without copying a list.
+    pub fn try_for_each_part(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        match self.tag() {
+            Tag::List => (0..self.length()).try_for_each(|at| visit(bridge::list_item(self, at))),
+            _ => self.parts()?.iter().try_for_each(visit),
+        }
+    }
+
+    /// A copy that shares no container or tensor with this one.
+    pub fn deep_copy(&self) -> Result<Value> {
+        Ok(Value(bridge::deep_copy(self)?))
+    }
+
+    /// Equal for references to the same tensor, string, container or object, while one of them lives.
     pub fn identity(&self) -> usize {
         bridge::identity(self)
     }

@@ -9,21 +9,29 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
 import java.nio.channels.FileChannel;
+import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
 import java.nio.file.attribute.FileAttribute;
+import java.nio.file.attribute.PosixFilePermission;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** Unpacks a bundle once for each user, into a folder that no other user can write. */
+/** Unpacks a bundle once, into a folder that others can read and no other user can write. */
 final class Cache {
   private static final String PROPERTY = "torchscope.cache";
+  private static final Set<PosixFilePermission> READABLE =
+      PosixFilePermissions.fromString("rwxr-xr-x");
   private static final FileAttribute<?> PRIVATE =
       PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------"));
+
+  /** libtorch looks for libraries two folders above its own, which must still be ours. */
+  private static final String LIBRARIES = "native/lib";
+
   private static final int WRITABLE_BY_OTHERS = 0b010_010;
   private static final int STICKY = 1 << 9;
 
@@ -35,8 +43,10 @@ final class Cache {
     StringBuilder attempts = new StringBuilder();
     for (Path root : candidates(user)) {
       try {
-        Path folder = Files.createDirectories(root.resolve(bundle.id()), PRIVATE).toRealPath();
-        requirePrivate(folder, user);
+        Path own = createFolders(root.resolve(bundle.id())).toRealPath();
+        Path folder = own.resolve(LIBRARIES);
+        requirePrivate(own, own, user);
+        requirePrivate(createFolders(folder), own, user);
         if (!isComplete(bundle, folder, user)) {
           fill(bundle, folder, user);
         }
@@ -52,6 +62,24 @@ final class Cache {
             + " It tried:"
             + attempts,
         null);
+  }
+
+  static boolean holds(Path folder, Bundle bundle) {
+    return folder.endsWith(Path.of(bundle.id(), LIBRARIES));
+  }
+
+  /** They are readable whatever the umask is, since an image may be built by another user. */
+  private static Path createFolders(Path folder) throws IOException {
+    Path parent = folder.getParent();
+    if (parent != null && !Files.isDirectory(folder)) {
+      createFolders(parent);
+      try {
+        Files.setPosixFilePermissions(Files.createDirectory(folder, PRIVATE), READABLE);
+      } catch (FileAlreadyExistsException madeByAnotherJvm) {
+        // Its owner and mode are checked like any other's.
+      }
+    }
+    return folder;
   }
 
   private static List<Path> candidates(int user) {
@@ -81,14 +109,29 @@ final class Cache {
     return Integer.parseUnsignedInt(status.substring(status.indexOf("\nUid:")).split("\\s+", 5)[3]);
   }
 
-  /** Whoever can write any folder above a library can replace it. */
-  private static void requirePrivate(Path folder, int user) throws IOException {
+  /**
+   * Whoever can write any folder above a library can replace it. But a volume is only as open as
+   * its container, and a folder that the user has named is theirs to judge.
+   */
+  private static void requirePrivate(Path folder, Path own, int user) throws IOException {
+    boolean isNamed = System.getProperty(PROPERTY) != null;
     for (Path step = folder; step != null; step = step.getParent()) {
-      // In a sticky folder, such as /tmp, others cannot move what is ours.
-      if (!isPrivate(step, user, step.equals(folder) ? 0 : STICKY)) {
+      boolean isSafe =
+          step.startsWith(own)
+              ? isPrivate(step, user, 0)
+              // In a sticky folder, such as /tmp, others cannot move what is ours.
+              : isNamed || isPrivate(step, user, STICKY) || isMountPoint(step);
+      if (!isSafe) {
         throw new IOException(step + " can be written by another user");
       }
     }
+  }
+
+  private static boolean isMountPoint(Path folder) throws IOException {
+    // The fifth field, in which a space is escaped in octal.
+    String field = new String(Text.of(folder), ISO_8859_1).replace(" ", "\\040");
+    return Files.readAllLines(Path.of("/proc/self/mountinfo"), ISO_8859_1).stream()
+        .anyMatch(mount -> mount.split(" ", 6)[4].equals(field));
   }
 
   private static boolean isPrivate(Path path, int user, int excuse) throws IOException {
@@ -137,6 +180,7 @@ final class Cache {
                 file.getKey() + " has been altered in the jar, as resource filtering does");
           }
           out.force(true);
+          Files.setPosixFilePermissions(partial, READABLE);
           Files.move(partial, target, StandardCopyOption.ATOMIC_MOVE);
         } finally {
           Files.deleteIfExists(partial);

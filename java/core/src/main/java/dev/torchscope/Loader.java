@@ -3,18 +3,23 @@ package dev.torchscope;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
 import java.io.IOException;
-import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.UUID;
 import org.jspecify.annotations.Nullable;
 
 /** Loads libtorch and the bridge, so that the process has one instance of each. */
 final class Loader {
   private static final Map<String, String> PLATFORMS = Map.of("Linux amd64", "linux-x86_64");
   private static final String BRIDGE = "libtorchscope";
+  private static final String PRELOAD = "libtorchscope_preload.so";
+
+  /** So many class loaders can start from a folder that has become read-only. */
+  private static final int LINKS_MADE_AHEAD = 16;
 
   /** A literal is one object in every class loader, so they all take turns on it. */
   private static final Object PROCESS_LOCK = "dev.torchscope.Loader";
@@ -57,29 +62,42 @@ final class Loader {
 
   private static void load(String platform, Bundle bridge) throws IOException {
     List<String> mappings = Files.readAllLines(Path.of("/proc/self/maps"), ISO_8859_1);
-    Optional<Path> running = folderOf(BRIDGE, mappings);
-    if (running.isPresent() && !running.get().endsWith(bridge.id())) {
+    Optional<Path> running = folderOf(BRIDGE + ".", mappings);
+    if (running.isPresent() && !Cache.holds(running.get(), bridge)) {
       throw failure(
           "another version of it is in this JVM, from "
               + running.get()
               + ". Use one version, or restart the JVM.",
           null);
     }
-    if (running.isEmpty()) {
-      Path libtorch = Libtorch.locate(platform, bridge.property("libtorch")).toRealPath();
-      Optional<Path> other = folderOf("libc10.so", mappings);
-      if (other.isEmpty()) {
-        System.load(libtorch.resolve("libtorch.so").toString());
-      } else if (!other.get().equals(libtorch)) {
-        throw failure(
-            "another libtorch is in this process, from "
-                + other.get()
-                + ". Two cannot share a JVM: remove DJL's or JavaCPP's PyTorch, or run it in"
-                + " another process.",
-            null);
+    loadUnderFreeName(running.isPresent() ? running.get() : prepare(platform, bridge, mappings));
+  }
+
+  /** Loads all that the bridge needs, and returns the bridge's folder. */
+  private static Path prepare(String platform, Bundle bridge, List<String> mappings)
+      throws IOException {
+    Path libtorch = Libtorch.locate(platform, bridge.property("libtorch")).toRealPath();
+    Optional<Path> other = folderOf("libc10.so", mappings);
+    if (other.isPresent() && !other.get().equals(libtorch)) {
+      throw failure(
+          "another libtorch is in this process, from "
+              + other.get()
+              + ". Two cannot share a JVM: remove DJL's or JavaCPP's PyTorch, or run it in"
+              + " another process.",
+          null);
+    }
+    Path folder = Cache.unpack(bridge);
+    for (int turn = 1; turn < LINKS_MADE_AHEAD && Files.isWritable(folder); turn++) {
+      nameFor(folder, turn);
+    }
+    loadUnlessLoaded(folder.resolve(PRELOAD));
+    if (other.isEmpty()) {
+      // Each by its path, or the linker would prefer one of the same name on LD_LIBRARY_PATH.
+      for (String library : List.of("libc10.so", "libtorch_cpu.so", "libtorch.so")) {
+        System.load(libtorch.resolve(library).toString());
       }
     }
-    loadUnderFreeName(running.isPresent() ? running.get() : Cache.unpack(bridge));
+    return folder;
   }
 
   /**
@@ -87,24 +105,35 @@ final class Loader {
    * So each loader takes a hard link of its own, and all of them share one library.
    */
   private static void loadUnderFreeName(Path folder) throws IOException {
+    int turn = 0;
+    while (!loadUnlessLoaded(nameFor(folder, turn))) {
+      turn++;
+    }
+  }
+
+  private static Path nameFor(Path folder, int turn) throws IOException {
     Path library = folder.resolve(BRIDGE + ".so");
-    for (int turn = 0; ; turn++) {
-      Path name = turn == 0 ? library : folder.resolve(BRIDGE + "." + turn + ".so");
-      try {
-        if (Files.notExists(name)) {
-          Files.createLink(name, library);
-        }
-      } catch (FileAlreadyExistsException madeByAnotherJvm) {
-        // It is the same link.
+    Path name = turn == 0 ? library : folder.resolve(BRIDGE + "." + turn + ".so");
+    if (Files.exists(name) && Files.isSameFile(name, library)) {
+      return name;
+    }
+    // A copy, or a link to a file that has been replaced since, would be a second instance.
+    Path link = folder.resolve(UUID.randomUUID() + ".link");
+    Files.move(Files.createLink(link, library), name, StandardCopyOption.ATOMIC_MOVE);
+    Files.deleteIfExists(link);
+    return name;
+  }
+
+  /** Returns false if another class loader has this path. */
+  private static boolean loadUnlessLoaded(Path library) {
+    try {
+      System.load(library.toString());
+      return true;
+    } catch (UnsatisfiedLinkError error) {
+      if (!String.valueOf(error.getMessage()).contains("another classloader")) {
+        throw error;
       }
-      try {
-        System.load(name.toString());
-        return;
-      } catch (UnsatisfiedLinkError error) {
-        if (!String.valueOf(error.getMessage()).contains("another classloader")) {
-          throw error;
-        }
-      }
+      return false;
     }
   }
 

@@ -23,10 +23,12 @@ def forward(self, x):
 """);
     assertThatExceptionOfType(ModelExecutionException.class)
         .isThrownBy(() -> model.forward(scope, scope.zeros(DType.FLOAT32, 1, 1)))
-        .withMessageContainingAll("Traceback of TorchScript", "line 3", "too many");
+        .withMessageStartingWith("ValueError: too many\n\nTraceback of TorchScript")
+        .withMessageContaining("line 3");
     assertThatExceptionOfType(ModelExecutionException.class)
         .isThrownBy(() -> model.forward(scope, scope.zeros(DType.FLOAT32, 2)))
-        .withMessageContainingAll("x.view(7)", "invalid for input of size 2")
+        .withMessageStartingWith("shape '[7]' is invalid for input of size 2\n\nTraceback")
+        .withMessageContaining("x.view(7)")
         .withMessageNotContainingAny("frame #", "Exception raised from");
   }
 
@@ -66,7 +68,8 @@ def forward(self, x):
           own(TorchModel.compile(source, ModelOptions.defaults().withOptimization(optimization)));
       for (String method : List.of("forward", "forked")) {
         assertThatExceptionOfType(ModelExecutionException.class)
-            .isThrownBy(() -> model.call(scope, method, a, b));
+            .isThrownBy(() -> model.call(scope, method, a, b))
+            .withMessageMatching("(?s)(ZeroDivision|Overflow)Error: .*");
       }
     }
   }

@@ -4,6 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 
 import dev.torchscope.support.Balanced;
+import java.time.Duration;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 class LimitTest extends Balanced {
@@ -83,6 +85,55 @@ class LimitTest extends Balanced {
     assertThatExceptionOfType(MemoryLimitException.class)
         .isThrownBy(() -> compile(SCRATCH).forward(scope, 1L << 42))
         .withMessageContaining("NativeMemory.setLimit");
+  }
+
+  @Test
+  void aResultOfSharedListsIsChargedAsItIsWrittenOut() {
+    TorchModel model = compile("def forward(self, n: int): return [[[0] * n] * n] * n");
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> model.forward(limited(1 << 20), 500));
+  }
+
+  @Test
+  void listsAndStringsThatAreDroppedStopCounting() {
+    TorchModel model =
+        compile(
+            """
+            def forward(self, n: int):
+              queue: List[str] = []
+              for i in range(n):
+                queue.append(str([i] * 100))
+                if len(queue) > 50:
+                  queue.pop(0)
+                scratch = [torch.ones(1 << 14) for _ in range(20)]
+              return len(queue)
+            """);
+    assertThat(model.forward(limited(3 << 20), 10_000).asLong()).isEqualTo(50);
+  }
+
+  @Test
+  void anObjectsStringsAreChargedAsTheyGrow() {
+    TorchModel model = load("objects.pt");
+    TensorScope limited = limited(4 << 20);
+    TorchValue cache = model.call(limited, "cache", 0);
+    String note = "x".repeat(1000);
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(
+            () -> IntStream.range(0, 5000).forEach(i -> model.call(limited, "note", cache, note)));
+    cache.close();
+    assertThat(limited.zeros(DType.UINT8, 4 << 20).elementCount()).isEqualTo(4 << 20);
+  }
+
+  @Test
+  void aTimeoutStopsARecurrentLayerOnAnEmptyBatch() {
+    TorchModel model =
+        compile(
+            "def forward(self, x): return torch.gru(x, torch.zeros(100, 0, 2), [torch.ones(6, 2)] *"
+                + " 200, False, 100, 0., False, False, True)[0]");
+    Tensor input = scope.zeros(DType.FLOAT32, 0, 500_000, 2);
+    TensorScope hurried = scope.child(ScopeOptions.defaults().withTimeout(Duration.ofMillis(200)));
+    assertThatExceptionOfType(DeadlineExceededException.class)
+        .isThrownBy(() -> model.forward(hurried, input));
   }
 
   @Test

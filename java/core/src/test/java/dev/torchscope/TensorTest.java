@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Fixtures;
 import java.nio.ByteBuffer;
+import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
@@ -17,6 +18,15 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 
 class TensorTest extends Balanced {
+  @Test
+  void anyByteButZeroIsTrue() {
+    ByteBuffer bytes = ByteBuffer.allocateDirect(5000).put(4998, (byte) 2).put(4999, (byte) -1);
+    boolean[] expected = new boolean[5000];
+    expected[4998] = expected[4999] = true;
+    Tensor flags = scope.wrap(bytes, DType.BOOL);
+    assertThat(Arrays.equals(flags.toBooleanArray(), expected)).isTrue();
+  }
+
   @Test
   void everyPrimitiveRoundTrips() {
     assertThat(scope.tensor(new float[] {1.5f, Float.NaN}).toFloatArray())

@@ -1,0 +1,128 @@
+package dev.torchscope;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+
+import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Case;
+import dev.torchscope.support.Fixtures;
+import java.util.Arrays;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Inputs on which a fused kernel is tempted to answer otherwise than the operators it replaces. */
+class FusionTest extends Balanced {
+  private static final String FIRST =
+      "y = torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1])";
+
+  private TorchModel withBody(Optimization optimization, String... lines) {
+    String method = "  def forward(self, x: Tensor):\n    " + String.join("\n    ", lines) + "\n";
+    return own(
+        TorchModel.load(
+            Fixtures.withMethods(Fixtures.path("parameters.pt"), method),
+            ModelOptions.defaults().withOptimization(optimization)));
+  }
+
+  private Tensor assertSameAsNone(Tensor input, String... lines) {
+    Tensor expected = withBody(Optimization.NONE, lines).forward(scope, input).asTensor();
+    Tensor actual = withBody(Optimization.AUTO, lines).forward(scope, input).asTensor();
+    Case.assertClose(actual, expected, Case.TOLERANCE);
+    return actual;
+  }
+
+  private Tensor full(float value, long... shape) {
+    float[] values = new float[(int) Arrays.stream(shape).reduce(1, Math::multiplyExact)];
+    Arrays.fill(values, value);
+    return scope.tensor(values, shape);
+  }
+
+  @Test
+  void aWriteInALoopReachesTheNextTurn() {
+    assertSameAsNone(
+        full(1, 1, 16, 24, 24),
+        FIRST,
+        "total = torch.zeros_like(x)",
+        "for _ in range(3):",
+        "  z = torch.mul_(y, 0.9)",
+        "  torch.add_(torch.select(z, 1, 0), 1.)",
+        "  total = torch.add(total, z)",
+        "return total");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "torch.fill_(torch.slice(y, 1, 0, 2), float('nan'))",
+        "y = torch.conv2d(torch.mul(y, 1e38), self.pointwise)"
+      })
+  void nanBetweenConvolutionsSurvivesARelu(String step) {
+    Tensor sum =
+        withBody(
+                Optimization.AUTO,
+                FIRST,
+                step,
+                "y = torch.conv2d(y, self.filters1, None, [1, 1], [1, 1])",
+                "return torch.sum(torch.relu(torch.conv2d(y, self.filters2)))")
+            .forward(scope, full(1e10f, 1, 16, 24, 24))
+            .asTensor();
+    assertThat(sum.toFloatArray()).containsExactly(Float.NaN);
+    assertSameAsNone(
+        full(1e10f, 1, 16, 24, 24),
+        FIRST,
+        step,
+        "return torch.sum(torch.relu(torch.conv2d(y, self.filters1)))");
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "1024, NaN, 4, 1, 1, NaN",
+    "1024, NaN, 15, 1, 1, NaN",
+    "64, -Infinity, 64, 1, 1, NaN",
+    "64, -1e20, 64, 1e20, 1, NaN",
+    "64, 1, 64, 1, 1e37, 1e37"
+  })
+  void attentionKeepsNanAndLargeValues(
+      int queries, float q, int keys, float k, float v, float mean) {
+    TorchModel model =
+        compile("def forward(self, q, k, v): return torch.softmax(q @ k.mT / 8.0, -1) @ v");
+    TorchValue result =
+        model.forward(
+            scope, full(q, 1, 1, queries, 8), full(k, 1, 1, keys, 8), full(v, 1, 1, keys, 8));
+    Case.assertClose(result.asTensor(), full(mean, 1, 1, queries, 8), Case.TOLERANCE);
+  }
+
+  @Test
+  void aFoldedNormTreatsAnImageWithNoBatchAxisAsPyTorchDoes() {
+    String norm =
+        "return torch.batch_norm(y, self.gain0, self.shift0, self.mean0, self.variance0, False,"
+            + " 0.1, 1e-5, True)";
+    // The norm takes the rows for channels.
+    assertSameAsNone(full(1, 16, 16, 5), FIRST, norm);
+    TorchModel model = withBody(Optimization.AUTO, FIRST, norm);
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.forward(scope, full(1, 16, 5, 5)))
+        .withMessageContaining("should contain 5 elements");
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "'torch.linear(x, self.narrowing)', 8192",
+    "'torch.conv2d(torch.view(x, [1, 16, -1, 1]), self.filters0, None, [1, 1], [1, 1])', 16"
+  })
+  void whetherARequestFitsDoesNotDependOnEarlierOnes(String layer, int width) {
+    for (int first : new int[] {1, 40, 400}) {
+      TorchModel model = withBody(Optimization.AUTO, "return " + layer);
+      model.forward(scope, full(1, first, width));
+      for (int rows : new int[] {1, 2, 1, 7, 33, 1, 35, width == 16 ? 1 : 0}) {
+        // Room for the result in two layouts, and not for a copy of the weight.
+        long limit = 2L * rows * 16 * Float.BYTES;
+        try (TensorScope limited = scope.child(ScopeOptions.defaults().withLimit(3 * limit + 1))) {
+          assertThat(model.forward(limited, full(1, rows, width)).asTensor().elementCount())
+              .isEqualTo(16L * rows);
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,210 @@
+//! How much an operator is about to allocate outside tensor storage.
+//!
+//! An operator that makes a list or a string is measured afterwards in any case. It has a row here
+//! if its result can be so large that afterwards is too late.
+
+use super::is_among;
+use crate::overhead::{self, CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES};
+use crate::torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
+
+type Estimate = fn(&Arguments) -> usize;
+
+#[derive(Clone, Copy)]
+pub(super) enum Growth {
+    /// The operator returns something new, or needs the memory while it runs.
+    Makes(Estimate),
+    /// The operator adds to its first argument.
+    Extends(Estimate),
+}
+
+#[rustfmt::skip]
+static MAKES: &[(&str, Estimate)] = &[
+    ("add copy sorted keys values dict", copies),
+    ("mul", repetition),
+    ("prim::rangelist", |arguments| times(count(arguments.int("n")), SLOT)),
+    ("list items", pieces_of_each),
+    ("split rsplit splitlines", pieces_of_text),
+    ("center ljust rjust zfill", |arguments| times(count(arguments.int("width")), TEXT_COPIES)),
+    ("expandtabs", expanded_tabs),
+    ("replace", replacements),
+    ("join", joined),
+    ("_tensor_to_list", |arguments| arguments.tensor("self").map_or(0, |tensor| overhead::of_nested_lists(&tensor))),
+    ("unbind unbind_copy", |arguments| views(arguments, slices(arguments))),
+    ("split split_copy unsafe_split", pieces_of_tensor),
+    ("chunk unsafe_chunk tensor_split hsplit vsplit dsplit", sections),
+    ("split_with_sizes split_with_sizes_copy unsafe_split_with_sizes", sections),
+    ("meshgrid", |arguments| times(length(arguments.at(0)).saturating_pow(2), SLOT)),
+];
+
+/// These return tensors, but go through a list of views on the way.
+#[rustfmt::skip]
+static WORKS_ON_VIEWS: &[(&str, Estimate)] = &[
+    ("lstm gru rnn_tanh rnn_relu quantized_lstm quantized_gru", steps),
+    ("unique_dim unique_dim_consecutive unique_consecutive", |arguments| views(arguments, slices(arguments))),
+];
+
+#[rustfmt::skip]
+static EXTENDS: &[(&str, Estimate)] = &[
+    ("append insert _set_item setdefault", one_more),
+    ("extend add update", |arguments| arguments.at(1).map_or(0, overhead::of_new_value)),
+    ("mul", repetition),
+];
+
+impl Growth {
+    pub fn of(schema: &Schema) -> Option<Self> {
+        let is_collection =
+            |kind| matches!(kind, TypeKind::List | TypeKind::Dict | TypeKind::String);
+        let rows = |table: &'static [(&str, Estimate)]| {
+            table
+                .iter()
+                .filter(|(operators, _)| is_among(schema, operators))
+                .map(|&(_, estimate)| estimate)
+        };
+        let first = schema.parameters().next()?;
+        if first.is_written() && is_collection(first.type_of().kind()) {
+            return rows(EXTENDS).next().map(Self::Extends);
+        }
+        if !schema.returns().any(|result| is_collection(result.type_of().kind())) {
+            return rows(WORKS_ON_VIEWS).next().map(Self::Makes);
+        }
+        // A shape is asked for often, and is no longer than the tensor's own record of it.
+        if is_among(schema, "size stride sym_size sym_stride __getitem__") {
+            return None;
+        }
+        // `split` has a row for text and one for tensors.
+        let estimate = if first.type_of().kind() == TypeKind::Tensor {
+            rows(MAKES).next_back()
+        } else {
+            rows(MAKES).next()
+        };
+        Some(Self::Makes(estimate.unwrap_or(copies_of_text)))
+    }
+}
+
+fn count(number: Option<i64>) -> usize {
+    number.and_then(|number| usize::try_from(number).ok()).unwrap_or(0)
+}
+
+fn length(value: Option<&IValue>) -> usize {
+    value.map_or(0, IValue::length)
+}
+
+fn times(count: usize, bytes: usize) -> usize {
+    count.saturating_mul(bytes)
+}
+
+fn copies(arguments: &Arguments) -> usize {
+    arguments.all().map(overhead::of_copying).sum()
+}
+
+fn copies_of_text(arguments: &Arguments) -> usize {
+    arguments.all().filter(|value| value.tag() == Tag::String).map(overhead::of_copying).sum()
+}
+
+fn repetition(arguments: &Arguments) -> usize {
+    times(count(arguments.int("n")), times(length(arguments.get("l")), SLOT))
+}
+
+fn one_more(arguments: &Arguments) -> usize {
+    let is_dict = arguments.at(0).is_some_and(|container| container.tag() == Tag::Dict);
+    arguments.all().skip(1).map(overhead::of_element).sum::<usize>()
+        + if is_dict { ENTRY } else { SLOT }
+}
+
+/// Each character or entry becomes a string or tuple of its own.
+fn pieces_of_each(arguments: &Arguments) -> usize {
+    match arguments.at(0) {
+        Some(list) if list.tag() == Tag::List => overhead::of_copying(list),
+        other => times(length(other), SLOT + CONTAINER),
+    }
+}
+
+/// How many bytes of the first argument are among `wanted`.
+fn occurrences(arguments: &Arguments, wanted: &[u8]) -> usize {
+    let text = arguments.at(0).and_then(IValue::as_bytes).unwrap_or_default();
+    text.iter().filter(|byte| wanted.contains(byte)).count()
+}
+
+/// At least as many as the occurrences of a text argument, or of white space if there is none.
+fn matches_of(arguments: &Arguments, name: &str) -> usize {
+    let wanted = arguments.get(name).and_then(IValue::as_bytes).and_then(|text| text.get(..1));
+    occurrences(arguments, wanted.unwrap_or(b" \t\n\r\x0b\x0c\x1c\x1d\x1e\x85"))
+}
+
+fn pieces_of_text(arguments: &Arguments) -> usize {
+    times(matches_of(arguments, "separator"), SLOT + CONTAINER).saturating_add(copies(arguments))
+}
+
+fn expanded_tabs(arguments: &Arguments) -> usize {
+    let spaces = times(occurrences(arguments, b"\t"), count(arguments.int("tabsize")));
+    times(spaces, TEXT_COPIES).saturating_add(copies(arguments))
+}
+
+fn replacements(arguments: &Arguments) -> usize {
+    times(matches_of(arguments, "old"), TEXT_COPIES * length(arguments.get("new")))
+        .saturating_add(copies(arguments))
+}
+
+fn joined(arguments: &Arguments) -> usize {
+    let (separator, mut total) = (length(arguments.at(0)), 0_usize);
+    if let Some(parts) = arguments.at(1) {
+        _ = parts.try_for_each_part(|part| {
+            total = total.saturating_add(separator + part.length());
+            Ok(())
+        });
+    }
+    times(total, TEXT_COPIES)
+}
+
+fn source(arguments: &Arguments) -> Option<Tensor> {
+    arguments.at(0)?.as_tensor()
+}
+
+fn views(arguments: &Arguments, count: usize) -> usize {
+    times(count, source(arguments).map_or(0, |tensor| SLOT + overhead::of_tensor(&tensor)))
+}
+
+fn slices(arguments: &Arguments) -> usize {
+    count(arguments.int("dim").and_then(|dim| source(arguments)?.size_along(dim)))
+}
+
+fn pieces_of_tensor(arguments: &Arguments) -> usize {
+    match arguments.at(1).and_then(IValue::as_int) {
+        Some(size) => views(arguments, slices(arguments) / count(Some(size)).max(1)),
+        None => sections(arguments),
+    }
+}
+
+/// The second argument is a count of pieces, or has an element for each.
+fn sections(arguments: &Arguments) -> usize {
+    let Some(cuts) = arguments.at(1) else { return 0 };
+    let pieces = match (cuts.as_int(), cuts.as_tensor()) {
+        // `chunk` makes no empty pieces of a tensor that is not empty.
+        (Some(chunks), _) if arguments.get("chunks").is_some() && slices(arguments) > 0 => {
+            count(Some(chunks)).min(slices(arguments))
+        }
+        (Some(sections), _) => count(Some(sections)),
+        (_, Some(tensor)) if tensor.sizes().is_ok_and(<[i64]>::is_empty) => {
+            count(tensor.f_int64_value(&[]).ok())
+        }
+        (_, Some(tensor)) => tensor.element_count().unwrap_or(0),
+        _ => cuts.length(),
+    };
+    views(arguments, pieces)
+}
+
+/// A recurrent layer keeps an input and an output tensor for each step, unless oneDNN runs it.
+fn steps(arguments: &Arguments) -> usize {
+    let Some(input) = source(arguments) else { return 0 };
+    let steps = match arguments.tensor("batch_sizes") {
+        Some(batch_sizes) => batch_sizes.size_along(0),
+        None if arguments.operator == "aten::lstm"
+            && input.is_cpu_float()
+            && input.element_count().is_ok_and(|count| count > 0) =>
+        {
+            None
+        }
+        None => input.size_along(arguments.is_true("batch_first").into()),
+    };
+    times(count(steps), 3 * TENSOR)
+}

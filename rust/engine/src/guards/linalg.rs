@@ -1,0 +1,38 @@
+//! What LAPACK's routines assume.
+
+use super::require;
+use crate::Result;
+use crate::torch::{Arguments, Tensor};
+
+/// Balancing a matrix that holds NaN writes out of bounds. `linalg_eig` has this check already.
+pub(super) fn finite_matrix(arguments: &Arguments) -> Result<()> {
+    let Some(matrix) = arguments.tensor("self") else { return Ok(()) };
+    let is_finite = !Tensor::from(matrix.f_isfinite()?.f_logical_not()?).has_true()?;
+    require!(arguments, is_finite, "the input must not hold infinity or NaN");
+    Ok(())
+}
+
+/// A pivot counts rows from 1. A negative one belongs to a 2 × 2 block, and so comes twice.
+pub(super) fn ldl_pivots(arguments: &Arguments) -> Result<()> {
+    let Some(pivots) = arguments.tensor("pivots").filter(Tensor::is_indices) else { return Ok(()) };
+    let rows = pivots.size_along(-1).unwrap_or(0).max(1);
+    for of_one_matrix in pivots.integers()?.chunks(rows as usize) {
+        let mut pivots = of_one_matrix.iter();
+        while let Some(pivot) = pivots.next() {
+            let is_valid = (1..=rows).contains(pivot)
+                || ((-rows..0).contains(pivot) && pivots.next() == Some(pivot));
+            require!(
+                arguments,
+                is_valid,
+                "pivot {pivot} cannot come from ldl_factor on {rows} rows"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The loop over the exponent's bits never ends if it stays negative.
+pub(super) fn negatable_power(arguments: &Arguments) -> Result<()> {
+    require!(arguments, arguments.int("n") != Some(i64::MIN), "the exponent has no absolute value");
+    Ok(())
+}

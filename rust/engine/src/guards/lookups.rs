@@ -1,0 +1,166 @@
+//! Indices and offsets. A wrong dimension or dtype is left to libtorch, which does refuse those.
+
+use super::require;
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{Arguments, Tensor};
+
+/// A GPU's kernel asserts on a bad index, and CUDA then fails every later call in the process.
+pub(super) fn rows_on_a_gpu(arguments: &Arguments) -> Result<()> {
+    match arguments.tensor("weight").filter(|weight| weight.device().is_cuda()) {
+        Some(weight) => check_indices(&weight, 0, arguments.tensor("indices")),
+        None => Ok(()),
+    }
+}
+
+/// As [`rows_on_a_gpu`], along any dimension.
+pub(super) fn slices_on_a_gpu(arguments: &Arguments) -> Result<()> {
+    match (
+        arguments.tensor("self").filter(|source| source.device().is_cuda()),
+        arguments.int("dim"),
+    ) {
+        (Some(source), Some(dim)) => check_indices(&source, dim, arguments.tensor("index")),
+        _ => Ok(()),
+    }
+}
+
+fn check_indices(source: &Tensor, dim: i64, indices: Option<Tensor>) -> Result<()> {
+    if let (Some(size), Some(indices)) =
+        (source.size_along(dim), indices.filter(Tensor::is_indices))
+        && let Some(index) = indices.index_outside(size)?
+    {
+        bail!(Execution, "index {index} is out of range for dimension {dim} of size {size}");
+    }
+    Ok(())
+}
+
+/// Each offset says where a bag of indices starts.
+pub(super) fn bags(arguments: &Arguments) -> Result<()> {
+    let (Some(indices), Some(offsets)) =
+        (arguments.tensor("indices"), arguments.tensor("offsets").filter(Tensor::is_indices))
+    else {
+        return Ok(());
+    };
+    let count = indices.element_count()? as i64;
+    let offsets = offsets.integers()?;
+    let bags = offsets.len().saturating_sub(arguments.is_true("include_last_offset").into());
+    require!(
+        arguments,
+        bags > 0 || count == 0,
+        "there are {count} indices, and no offset for a bag"
+    );
+    check_offsets(arguments, &offsets, count)
+}
+
+pub(super) fn quantized_bags(arguments: &Arguments) -> Result<()> {
+    bags(arguments)?;
+    let (Some(indices), Some(weights)) =
+        (arguments.tensor("indices"), arguments.tensor("per_sample_weights"))
+    else {
+        return Ok(());
+    };
+    let (count, weights) = (indices.element_count()?, weights.element_count()?);
+    require!(
+        arguments,
+        weights == count,
+        "there are {count} indices and {weights} per_sample_weights"
+    );
+    Ok(())
+}
+
+fn check_offsets(arguments: &Arguments, offsets: &[i64], count: i64) -> Result<()> {
+    let mut previous = 0;
+    for &offset in offsets {
+        require!(
+            arguments,
+            (previous..=count).contains(&offset),
+            "offsets must rise from 0 to at most {count}, but {offset} follows {previous}"
+        );
+        previous = offset;
+    }
+    Ok(())
+}
+
+/// The last dimension of the offsets or lengths cuts up `axis`, and those before it match the data.
+pub(super) fn segments(arguments: &Arguments) -> Result<()> {
+    let offsets = arguments.tensor("offsets");
+    let (Some(data), Some(cuts)) =
+        (arguments.tensor("data"), offsets.clone().or(arguments.tensor("lengths")))
+    else {
+        return Ok(());
+    };
+    let (sizes, Some((&width, outer))) = (data.sizes()?, cuts.sizes()?.split_last()) else {
+        return Ok(());
+    };
+    require!(
+        arguments,
+        sizes.len() > outer.len() && sizes.starts_with(outer),
+        "segments of shape {:?} do not fit data of shape {sizes:?}",
+        cuts.sizes()?
+    );
+    for row in cuts.integers()?.chunks(width.max(1) as usize) {
+        let running_total = |total: &mut i64, &length: &i64| {
+            *total = total.saturating_add(length);
+            Some(*total)
+        };
+        let ends = if offsets.is_some() {
+            row.to_vec()
+        } else {
+            row.iter().scan(0, running_total).collect()
+        };
+        check_offsets(arguments, &ends, sizes[outer.len()])?;
+    }
+    Ok(())
+}
+
+/// Each target picks a class. A row of padded targets may hold anything past its length.
+pub(super) fn ctc_targets(arguments: &Arguments) -> Result<()> {
+    let classes = arguments.tensor("log_probs").and_then(|scores| scores.size_along(-1));
+    let lengths = match arguments.tensor("target_lengths") {
+        Some(lengths) => Some(lengths.integers()?),
+        None => arguments.get("target_lengths").and_then(|lengths| lengths.as_ints()),
+    };
+    let (Some(classes), Some(lengths), Some(targets)) =
+        (classes, lengths, arguments.tensor("targets"))
+    else {
+        return Ok(());
+    };
+    let padded_width = if let &[_, width] = targets.sizes()? { Some(width) } else { None };
+    let mut targets = targets.integers()?.into_iter();
+    for length in lengths {
+        let row = targets.by_ref().take(padded_width.unwrap_or(length).max(0) as usize);
+        for (position, target) in (0..).zip(row) {
+            require!(
+                arguments,
+                position >= length || (0..classes).contains(&target),
+                "target {target} is out of range for {classes} classes"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::torch::{DType, Device};
+
+    fn fault(dim: i64, indices: &[i64]) -> Option<String> {
+        let source = Tensor::empty(&[2, 5], DType::FLOAT32, Device::CPU).unwrap();
+        check_indices(&source, dim, Some(tch::Tensor::from_slice(indices).into()))
+            .err()
+            .map(|error| error.message)
+    }
+
+    #[test]
+    fn only_an_index_outside_the_dimension_is_refused() {
+        assert_eq!([fault(0, &[1, 0]), fault(-1, &[4]), fault(0, &[])], [None, None, None]);
+        assert_eq!(fault(0, &[0, 2]).unwrap(), "index 2 is out of range for dimension 0 of size 2");
+        assert!(fault(-1, &[3, -1]).unwrap().starts_with("index -1 "));
+    }
+
+    #[test]
+    fn a_wrong_dimension_is_left_to_libtorch() {
+        assert_eq!([fault(2, &[9]), fault(i64::MIN, &[9])], [None, None]);
+    }
+}

@@ -1,0 +1,42 @@
+//! Checks an archive's records against their CRC-32, which libtorch never does.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use zip::ZipArchive;
+
+use crate::Result;
+use crate::error::bail;
+
+/// Where a record's name starts in its own header.
+const NAME_OFFSET: u64 = 30;
+const BUFFER: usize = 256 << 10;
+
+pub(super) fn verify(path: &Path) -> Result<()> {
+    read_all(path).or_else(|error| bail!(Load, "the file is damaged: {error}. Copy it again."))
+}
+
+fn read_all(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    let mut archive = ZipArchive::new(BufReader::new(&file))?;
+    for index in 0..archive.len() {
+        let mut record = archive.by_index(index)?;
+        let name = record.name_raw().to_vec();
+        let damaged =
+            |what: &str| io::Error::other(format!("{:?} {what}", String::from_utf8_lossy(&name)));
+        // No checksum covers the directory, but each name stands a second time before its record.
+        let mut second_name = vec![0; name.len()];
+        file.read_exact_at(&mut second_name, record.header_start() + NAME_OFFSET)?;
+        if second_name != name {
+            return Err(damaged("has two names"));
+        }
+        // PyTorch writes 0 when it has been told to compute no checksums.
+        if record.crc32() != 0 {
+            io::copy(&mut BufReader::with_capacity(BUFFER, &mut record), &mut io::sink())
+                .map_err(|error| damaged(&format!("does not match its checksum ({error})")))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! Counts a call's lists, dicts, strings and views against its limits.
+//!
+//! They come from C++'s allocator, where nothing sees them freed. So the operators that make them
+//! report an estimate, and the call holds on to the large ones. When it is the last to refer to
+//! one, that one is dead. The estimates add up to too much in time, and a recount then corrects them.
+
+mod size;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use torchscope_memory::{Operation, Overhead};
+
+pub(crate) use size::{
+    CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES, of_copying, of_nested_lists, of_tensor, of_value,
+};
+
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{IValue, Tag, Value};
+
+/// The charge moves in steps of this, and most calls never take the first.
+const STEP: usize = 64 << 10;
+/// A container is held once it has this many elements. Smaller ones count as part of their parent.
+const MANY_ELEMENTS: usize = 16;
+const LONG_TEXT: usize = 4 << 10;
+/// With more than this many held, looking for dead ones waits for the next recount.
+const FEW_HELD: usize = 256;
+
+struct Held {
+    value: Value,
+    bytes: usize,
+    /// It is an argument or part of the model, so only its growth is this call's.
+    is_older_than_call: bool,
+}
+
+#[derive(Default)]
+struct Meter {
+    held: HashMap<usize, Held>,
+    estimate: usize,
+    /// The estimate after the last recount.
+    counted: usize,
+    /// An earlier call has grown the model's state past a limit, so even a first step must fit.
+    is_over_limit: bool,
+    charge: Option<Overhead>,
+}
+
+thread_local!(static METER: RefCell<Option<Meter>> = const { RefCell::new(None) });
+
+/// Runs a call with a meter. Also returns about how much of what it made may still be alive.
+pub(crate) fn metered<T>(writes_state: bool, call: impl FnOnce() -> T) -> (T, usize) {
+    let is_over_limit = writes_state && Operation::is_over_limit();
+    METER.set(Some(Meter { is_over_limit, ..Meter::default() }));
+    let result = call();
+    (result, METER.take().map_or(0, |meter| meter.estimate))
+}
+
+fn with_meter(action: impl FnOnce(&mut Meter) -> Result<()>) -> Result<()> {
+    METER.with_borrow_mut(|meter| meter.as_mut().map_or(Ok(()), action))
+}
+
+/// Checks that there is room for an operator to allocate `bytes`. [`add`] follows it.
+pub(crate) fn reserve(bytes: usize) -> Result<()> {
+    if bytes < LONG_TEXT {
+        return Ok(());
+    }
+    with_meter(|meter| {
+        meter.release_dead();
+        meter.settle(bytes)
+    })
+}
+
+/// Counts a value that an operator has made.
+pub(crate) fn add(value: &IValue) -> Result<()> {
+    with_meter(|meter| {
+        if is_large(value) && !meter.held.contains_key(&value.identity()) {
+            meter.release_dead();
+            let bytes = meter.measure(value);
+            meter.estimate += bytes;
+            meter.hold(value, bytes, false);
+        }
+        if meter.charge.is_some() || meter.estimate >= STEP { meter.settle(0) } else { Ok(()) }
+    })
+}
+
+/// Counts `bytes` that an operator is about to add to a container.
+pub(crate) fn extend(container: &IValue, bytes: usize) -> Result<()> {
+    with_meter(|meter| {
+        meter.settle(bytes)?;
+        meter.estimate += bytes;
+        if let Some(held) = meter.held.get_mut(&container.identity()) {
+            held.bytes += bytes;
+        } else if is_large(container) || bytes >= LONG_TEXT {
+            meter.release_dead();
+            // This call would have held one of its own before it got so long.
+            meter.hold(container, bytes, container.length() > 8 * MANY_ELEMENTS);
+        }
+        Ok(())
+    })
+}
+
+/// What storing a value in a container keeps alive, beyond what is counted already.
+pub(crate) fn of_element(value: &IValue) -> usize {
+    METER.with_borrow(|meter| {
+        meter
+            .as_ref()
+            .filter(|meter| !meter.is_counted(value))
+            .map_or(0, |meter| meter.measure(value))
+    })
+}
+
+/// What a copy of a container would take.
+pub(crate) fn of_new_value(value: &IValue) -> usize {
+    METER.with_borrow(|meter| meter.as_ref().map_or(0, |meter| meter.measure(value)))
+}
+
+/// Lets go of the containers that the model has, so that their tensors are freed as they would be.
+pub(crate) fn release_dead() {
+    // This is called from the allocator, on any thread and at any time.
+    _ = METER.try_with(|meter| {
+        let mut meter = meter.try_borrow_mut().ok()?;
+        let meter = meter.as_mut()?;
+        let before = meter.estimate;
+        meter.release_dead();
+        let charge = meter.charge.as_mut()?;
+        charge.force(charge.bytes().saturating_sub(before - meter.estimate));
+        Some(())
+    });
+}
+
+fn is_large(value: &IValue) -> bool {
+    value.length() >= if value.tag() == Tag::String { LONG_TEXT } else { MANY_ELEMENTS }
+}
+
+impl Meter {
+    fn hold(&mut self, value: &IValue, bytes: usize, is_older_than_call: bool) {
+        self.held.insert(value.identity(), Held { value: value.into(), bytes, is_older_than_call });
+    }
+
+    /// Whether a value is held, or is so large that it would be if this call had made it.
+    fn is_counted(&self, value: &IValue) -> bool {
+        is_large(value)
+            && (self.held.contains_key(&value.identity()) || value.length() > 8 * MANY_ELEMENTS)
+    }
+
+    fn measure(&self, value: &IValue) -> usize {
+        size::without(value, &|part| self.is_counted(part))
+    }
+
+    fn release_dead(&mut self) {
+        if self.held.len() <= FEW_HELD {
+            self.release_all_dead();
+        }
+    }
+
+    fn release_all_dead(&mut self) {
+        // Letting go of a container can be the end of those inside it.
+        loop {
+            let before = self.held.len();
+            for (_, dead) in self.held.extract_if(|_, held| held.value.references() == 1) {
+                self.estimate = self.estimate.saturating_sub(dead.bytes);
+            }
+            if self.held.len() == before {
+                return;
+            }
+        }
+    }
+
+    fn recount(&mut self) {
+        self.release_all_dead();
+        let measure = |held: &Held| match self.measure(&held.value) {
+            bytes if held.is_older_than_call => bytes.min(held.bytes),
+            bytes => bytes,
+        };
+        let sizes: Vec<_> = self.held.values().map(measure).collect();
+        self.estimate = sizes.iter().sum();
+        self.counted = self.estimate;
+        self.held.values_mut().zip(sizes).for_each(|(held, bytes)| held.bytes = bytes);
+    }
+
+    /// Makes the charge cover the estimate and `incoming` more.
+    fn settle(&mut self, incoming: usize) -> Result<()> {
+        if self.estimate > 2 * self.counted + STEP {
+            self.recount();
+        }
+        if self.try_charge(incoming).is_err() {
+            // Recounting again and again at the limit would take for ever, so it must gain a tenth.
+            self.recount();
+            if let Err(refusal) = self.try_charge(incoming.saturating_add(self.estimate / 10)) {
+                Operation::fail_current(&refusal);
+                bail!(MemoryLimit, "the allocation was refused");
+            }
+        }
+        Ok(())
+    }
+
+    fn try_charge(&mut self, incoming: usize) -> Result<(), torchscope_memory::Refusal> {
+        let needed = self.estimate.saturating_add(incoming).min(usize::MAX / 2);
+        if needed < STEP && self.charge.is_none() && !self.is_over_limit {
+            return Ok(());
+        }
+        self.charge.get_or_insert_with(Operation::overhead).resize(needed.next_multiple_of(STEP))
+    }
+}

@@ -1,0 +1,150 @@
+//! Guards the containers that the interpreter makes by itself, with no operator to intercept.
+//!
+//! libtorch frees, prints and compares containers by recursion. Their types bound how deep they
+//! nest, unless one holds `Any` or an interface. For those, each store is checked.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::patterns::base_kind;
+use crate::error::bail;
+use crate::torch::{Block, IValue, Node, Primitive, Tag, Type, TypeKind, Value, Wire};
+use crate::{Result, overhead};
+
+const MAX_NESTING: usize = 256;
+
+/// Fails if putting `child` into `parent` would nest too deep. With `spreads`, its parts go in.
+pub(super) static NEST: Primitive = Primitive {
+    schema: "torchscope::nest(Any parent, Any child, bool spreads) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let (parent, child) = (arguments[0], arguments[1]);
+        DEPTHS.with_borrow_mut(|depths| match arguments[2].as_bool() {
+            Some(true) => child.try_for_each_part(|part| depths.store(parent, part)),
+            _ => depths.store(parent, child),
+        })?;
+        Ok(true.into())
+    },
+};
+
+pub(super) static BEFORE_TO_LIST: Primitive = Primitive {
+    schema: "torchscope::before_to_list(Tensor tensor) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let bytes = arguments[0].as_tensor().map_or(0, |tensor| overhead::of_nested_lists(&tensor));
+        overhead::reserve(bytes).map(|()| true.into())
+    },
+};
+
+pub(super) static BEFORE_FORMAT: Primitive = Primitive {
+    schema: "torchscope::before_format(Any inputs) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let bytes = arguments[0].parts()?.iter().map(overhead::of_copying).sum();
+        overhead::reserve(bytes).map(|()| true.into())
+    },
+};
+
+pub(super) static COUNT: Primitive = Primitive {
+    schema: "torchscope::count(Any made) -> bool",
+    is_pure: false,
+    body: |arguments| overhead::add(arguments[0]).map(|()| true.into()),
+};
+
+/// Returns whether any node changes a container in a way that is checked.
+pub(super) fn guard(nodes: &[&Node]) -> Result<bool> {
+    let mut changes_open_container = false;
+    for &node in nodes {
+        let constructs = node.kind().ends_with("Construct") || node.kind() == "prim::fork";
+        let is_store = node.kind() == "prim::SetAttr" || node.written_inputs().next().is_some();
+        match (node.kind(), node.input(0), node.output()) {
+            ("prim::tolist", Some(tensor), Some(list)) => {
+                node.insert_check(&BEFORE_TO_LIST, &[tensor], node)?;
+                node.next().insert_check(&COUNT, &[list], node)?;
+            }
+            ("aten::format" | "aten::percentFormat", _, Some(text)) => {
+                let inputs: Vec<_> = node
+                    .inputs()
+                    .filter(|input| input.type_of().kind() == TypeKind::String)
+                    .collect();
+                let inputs = node.insert("prim::ListConstruct", &inputs, &Type::strings(), node)?;
+                node.insert_check(&BEFORE_FORMAT, &[inputs], node)?;
+                node.next().insert_check(&COUNT, &[text], node)?;
+            }
+            (_, _, Some(made))
+                if constructs && node.inputs().any(|input| input.type_of().is_open()) =>
+            {
+                nest(node.next(), made, made, true)?;
+            }
+            (_, Some(parent), _) if is_store && base_kind(node) != "aten::remove" => {
+                let spreads =
+                    matches!(base_kind(node), "aten::extend" | "aten::add" | "aten::update");
+                for child in node.inputs().skip(1).filter(|input| input.type_of().is_open()) {
+                    nest(node, parent, child, spreads)?;
+                    changes_open_container = true;
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(changes_open_container)
+}
+
+/// Makes a method start by noting how deep its arguments and the model's state nest already.
+pub(super) fn note_inputs(body: &Block) -> Result<()> {
+    let first = body.start();
+    body.inputs()
+        .filter(|input| input.type_of().is_open())
+        .try_for_each(|input| nest(first, input, input, true))
+}
+
+fn nest(before: &Node, parent: &Wire, child: &Wire, spreads: bool) -> Result<()> {
+    before.insert_check(&NEST, &[parent, child, before.insert_constant(spreads)?], before)
+}
+
+/// How far below the top each container that this call has stored may be.
+#[derive(Default)]
+struct Depths {
+    /// Holding a container keeps its identity from being reused.
+    by_identity: HashMap<usize, (Value, usize)>,
+    len_after_purge: usize,
+}
+
+thread_local!(static DEPTHS: RefCell<Depths> = RefCell::default());
+
+pub(crate) fn end_call() {
+    DEPTHS.take();
+}
+
+impl Depths {
+    fn of(&self, container: &IValue) -> usize {
+        self.by_identity.get(&container.identity()).map_or(0, |&(_, depth)| depth)
+    }
+
+    fn store(&mut self, parent: &IValue, child: &IValue) -> Result<()> {
+        if self.by_identity.len() > 2 * self.len_after_purge + 64 {
+            self.by_identity.retain(|_, (container, _)| container.references() > 1);
+            self.len_after_purge = self.by_identity.len();
+        }
+        self.push_down(child, self.of(parent) + 1, parent.identity())
+    }
+
+    fn push_down(&mut self, value: &IValue, depth: usize, new_parent: usize) -> Result<()> {
+        let is_container =
+            matches!(value.tag(), Tag::List | Tag::Dict | Tag::Tuple | Tag::Object | Tag::Future);
+        if !is_container || self.of(value) >= depth {
+            return Ok(());
+        }
+        if value.identity() == new_parent {
+            bail!(
+                Execution,
+                "a container cannot be stored in itself, since it could never be freed"
+            );
+        }
+        if depth > MAX_NESTING {
+            bail!(Execution, "containers nest more than {MAX_NESTING} deep");
+        }
+        self.by_identity.insert(value.identity(), (value.into(), depth));
+        value.try_for_each_part(|part| self.push_down(part, depth + 1, new_parent))
+    }
+}
