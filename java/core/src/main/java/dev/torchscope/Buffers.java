@@ -86,6 +86,8 @@ final class Buffers {
       problem =
           "is big-endian, as Java's are by default. Fill it after order(ByteOrder.nativeOrder())";
     } else {
+      // Reading fails if the buffer's arena has been closed, which nothing else would show.
+      buffer.slice().get(new byte[Math.min(1, buffer.remaining())]);
       return buffer.slice();
     }
     throw new IllegalArgumentException(

@@ -165,6 +165,7 @@ public final class TensorScope implements NativeResource {
    *
    * @throws IllegalArgumentException unless the buffer is direct, writable, in native byte order
    *     and aligned to its elements
+   * @throws IllegalStateException if the buffer's {@code Arena} is closed
    */
   public Tensor wrap(ByteBuffer data, DType dtype, long... shape) {
     ByteBuffer shared = Buffers.shareable(data, requirePlain(dtype));
