@@ -64,7 +64,8 @@ class DifferentialTest extends Balanced {
   private Optional<String> compare(
       Observation none, Observation auto, RandomGraph graph, List<RandomRequest> callsSoFar) {
     if (!auto.structure().equals(none.structure())) {
-      return Optional.of("NONE gave %s%nAUTO gave %s".formatted(none.structure(), auto.structure()));
+      return Optional.of(
+          "NONE gave %s%nAUTO gave %s".formatted(none.structure(), auto.structure()));
     }
     answered += none.threw() ? 0 : 1;
     for (int result = 0; result < none.values().size(); result++) {

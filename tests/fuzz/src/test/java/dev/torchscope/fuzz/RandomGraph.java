@@ -224,8 +224,10 @@ final class RandomGraph {
           case 1 -> "conv2d(TERMS($a), self.depthwise, %s, %s, 16)".formatted(bias, usual);
           case 2 -> "conv2d(TERMS($a), self.grouped, %s, %s, 4)".formatted(bias, usual);
           case 3 -> "conv2d(TERMS($a), self.channels_last, %s, %s)".formatted(bias, usual);
-          case 4 -> "conv2d(TERMS($a), self.filters%d, None, [1, 1], [2, 2], [2, 2])".formatted(layer);
-          case 5 -> "conv_transpose2d(TERMS($a), self.filters%d, None, [1, 1], [1, 1])".formatted(layer);
+          case 4 ->
+              "conv2d(TERMS($a), self.filters%d, None, [1, 1], [2, 2], [2, 2])".formatted(layer);
+          case 5 ->
+              "conv_transpose2d(TERMS($a), self.filters%d, None, [1, 1], [1, 1])".formatted(layer);
           case 6 -> "conv2d(TERMS($a), self.to_one_channel, None, %s)".formatted(usual);
           case 7 ->
               "_convolution(TERMS($a), self.filters%d, %s, %s, False, [0, 0], 1, False, False, True, True)"
@@ -305,7 +307,9 @@ final class RandomGraph {
   }
 
   private String fill(String template) {
-    return template.replace("$a", chance(85) ? last() : pick(variables)).replace("$b", pick(variables));
+    return template
+        .replace("$a", chance(85) ? last() : pick(variables))
+        .replace("$b", pick(variables));
   }
 
   private void line(String text) {

@@ -26,7 +26,14 @@ record RandomRequest(Image x, Image y, float s, int n) {
   record Image(List<Long> shape, String layout, long seed, float extreme, int extremeCount) {
     static Image of(List<Long> shape, SplittableRandom random) {
       String layout =
-          pick(random, 65, "contiguous", "channels_last", "channels_last", "column_major", "with_gaps");
+          pick(
+              random,
+              65,
+              "contiguous",
+              "channels_last",
+              "channels_last",
+              "column_major",
+              "with_gaps");
       float extreme = EXTREMES.get(random.nextInt(EXTREMES.size()));
       return new Image(shape, layout, random.nextLong(), extreme, pick(random, 75, 0, 1, 1 << 30));
     }
@@ -58,7 +65,8 @@ record RandomRequest(Image x, Image y, float s, int n) {
             List.of(batch, 16L, 1L, 1L),
             List.of(batch, 15L, height, 16L),
             List.of(1L, batch, 16L, height, 16L));
-    List<Long> otherShape = pick(random, 92, shape, List.of(1L, 16L, 1L, 16L), List.of(16L, 1L, 1L));
+    List<Long> otherShape =
+        pick(random, 92, shape, List.of(1L, 16L, 1L, 16L), List.of(16L, 1L, 1L));
     float s = random.nextInt(4) > 0 ? 0.75f : EXTREMES.get(random.nextInt(EXTREMES.size()));
     return new RandomRequest(
         Image.of(shape, random), Image.of(otherShape, random), s, random.nextInt(4));
