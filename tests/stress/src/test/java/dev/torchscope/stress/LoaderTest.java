@@ -11,11 +11,13 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermission;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -136,10 +138,38 @@ class LoaderTest {
   }
 
   @Test
-  void neverLoadsFromWhereOthersCanWrite() throws Exception {
+  void passesOverAFolderThatOthersCanWrite() throws Exception {
     Files.setPosixFilePermissions(folder, PosixFilePermissions.fromString("rwxrwxrwx"));
-    assertThat(startWithEmptyCache().finish(1))
-        .contains(folder + " can be written by another user");
+    List<String> command = Jvm.command(Jvm.java(), List.of(), LoaderTest.class);
+    assertThat(Jvm.start(command, Map.of("XDG_CACHE_HOME", folder.toString())).finish(0))
+        .contains(SUCCESS);
+    assertThat(files("libtorchscope.so")).isEmpty();
+  }
+
+  @Test
+  void aNamedFolderMayBeOpenButTheLibrariesInItMayNot() throws Exception {
+    Set<PosixFilePermission> open = PosixFilePermissions.fromString("rwxrwxrwx");
+    Files.setPosixFilePermissions(folder, open);
+    String[] options = {"-Dtorchscope.cache=" + folder, "-Dtorchscope.libtorch=" + libtorch()};
+    assertThat(start(options).finish(0)).contains(SUCCESS);
+    for (Path step = files("libtorchscope.so").get(0).getParent();
+        !step.equals(folder);
+        step = step.getParent()) {
+      Set<PosixFilePermission> before = Files.getPosixFilePermissions(step);
+      Files.setPosixFilePermissions(step, open);
+      assertThat(start(options).finish(1)).contains(step + " can be written by another user");
+      Files.setPosixFilePermissions(step, before);
+    }
+  }
+
+  @Test
+  void ignoresAnotherLibtorchOnTheLibraryPath() throws Exception {
+    for (String name : List.of("libtorch.so", "libtorch_cpu.so", "libc10.so", "libgomp.so.1")) {
+      Files.writeString(folder.resolve(name), "not a library");
+    }
+    List<String> command = Jvm.command(Jvm.java(), List.of(), LoaderTest.class);
+    assertThat(Jvm.start(command, Map.of("LD_LIBRARY_PATH", folder.toString())).finish(0))
+        .contains(SUCCESS);
   }
 
   @Test
