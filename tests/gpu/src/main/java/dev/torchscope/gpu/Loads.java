@@ -10,10 +10,11 @@ import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Cycles;
 import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
-import dev.torchscope.support.Trace;
+import java.time.Duration;
 import java.util.Random;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
@@ -44,18 +45,18 @@ final class Loads {
     try (TorchModel model = imageService()) {
       AtomicInteger calls = new AtomicInteger();
       AtomicLong halfWay = new AtomicLong();
-      int each = device.isCuda() ? 10 * callsEach : callsEach;
+      int each = Math.max(1, (device.isCuda() ? 10 * callsEach : callsEach) / 8);
       IntConsumer caller =
           thread -> {
             Random random = new Random(thread);
             for (int i = 0; i < each; i++) {
               request(model, random.nextInt(side / 2, side), random.nextInt(side / 2, side));
-              if (calls.incrementAndGet() == threads * each / 2) {
+              if (calls.incrementAndGet() == 4 * threads * each) {
                 halfWay.set(deviceBytes());
               }
             }
           };
-      Trace.of(() -> Threads.run(threads, caller)).assertFlatInSecondHalf(what);
+      Cycles.of(Duration.ZERO, threads * each, () -> Threads.run(threads, caller)).assertFlat(what);
       assertThat(deviceBytes()).isLessThan(halfWay.get() * 5 / 4 + 64 * Gauges.MIB);
     }
   }

@@ -8,44 +8,81 @@ import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Chain;
+import dev.torchscope.support.Cycles;
 import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
 import dev.torchscope.support.Trace;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Random;
-import java.util.function.Consumer;
+import java.util.function.BiConsumer;
+import java.util.function.IntConsumer;
 import java.util.stream.LongStream;
 
-/** Inputs of random size, which fill libtorch's caches and fragment malloc's heap. */
+/**
+ * A repeating sequence of random sizes, which fill libtorch's caches and fragment malloc's heap.
+ */
 final class ChangingShapes {
+  /** Enough shapes that each has left oneDNN's caches before it comes again. */
+  private static final int CYCLE = 100;
+
   private ChangingShapes() {}
 
   static void imageService() throws Exception {
     try (TorchModel model = Fixtures.load(Fixtures.IMAGE_SERVICE)) {
       long loaded = Gauges.resident();
-      Random random = new Random(1);
-      Trace trace =
-          Trace.of(
+      Cycles cycles =
+          Cycles.of(
+              Duration.ZERO,
+              CYCLE,
               () ->
-                  Scenarios.requests(
-                      800, scope -> model.forward(scope, image(scope, random, 128, 512))));
+                  repeating(
+                      CYCLE,
+                      1,
+                      (scope, random) -> model.forward(scope, image(scope, random, 128, 512))));
       System.out.printf(
           "image service: ends %.0f MiB above where it stood after loading%n",
           Gauges.mib(Gauges.resident() - loaded));
       assertThat(Gauges.resident() - loaded).isLessThan(450 * Gauges.MIB);
-      trace.assertFlatInSecondHalf("image service");
+      cycles.assertFlat("image service");
     }
   }
 
   /** Three threads, each with a chain of models of its own. */
   static void modelChains() throws Exception {
     int side = Scenarios.length(128, 1024);
-    long end = System.nanoTime() + Duration.ofSeconds(Scenarios.length(20, 1200)).toNanos();
-    Trace trace = Trace.of(() -> Threads.run(3, thread -> runChain(new Random(thread), side, end)));
+    int calls = CYCLE / 3;
+    List<TorchModel> models = new ArrayList<>();
+    for (int thread = 0; thread < 3; thread++) {
+      models.addAll(
+          List.of(
+              TorchModel.compile(Chain.BEFORE),
+              Fixtures.load(Fixtures.IMAGE_SERVICE),
+              TorchModel.compile(Chain.AFTER)));
+    }
+    IntConsumer chain =
+        thread ->
+            repeating(
+                calls,
+                thread,
+                (scope, random) ->
+                    runChain(
+                        models.subList(3 * thread, 3 * thread + 3),
+                        scope,
+                        image(scope, random, side * 3 / 4, side * 5 / 4)));
+    Trace trace =
+        Trace.of(
+            () -> {
+              Cycles cycles =
+                  Cycles.of(Scenarios.duration(20, 1200), 3 * calls, () -> Threads.run(3, chain));
+              cycles.assertFlat("changing shapes");
+              Scenarios.assertNoSlowdown(cycles);
+            });
     trace.write(Path.of(System.getProperty("project.build"), "torchscope.csv"));
-    trace.assertFlatInSecondHalf("changing shapes");
+    models.forEach(TorchModel::close);
 
     long pooled = NativeMemory.pooledBytes();
     long resident = Gauges.resident();
@@ -55,29 +92,18 @@ final class ChangingShapes {
     assertThat(resident - Gauges.resident()).isGreaterThan(pooled * 8 / 10);
   }
 
-  private static void runChain(Random random, int side, long end) {
-    try (TorchModel before = TorchModel.compile(Chain.BEFORE);
-        TorchModel network = Fixtures.load(Fixtures.IMAGE_SERVICE);
-        TorchModel after = TorchModel.compile(Chain.AFTER)) {
-      while (System.nanoTime() - end < 0) {
-        try (TensorScope scope = TensorScope.open()) {
-          Tensor image = image(scope, random, side * 3 / 4, side * 5 / 4);
-          assertThat(
-                  after
-                      .forward(scope, network.forward(scope, before.forward(scope, image)))
-                      .asTensor()
-                      .shape())
-              .isEqualTo(image.shape());
-        }
-      }
+  private static void runChain(List<TorchModel> chain, TensorScope scope, Tensor image) {
+    Tensor result = image;
+    for (TorchModel model : chain) {
+      result = model.forward(scope, result).asTensor();
     }
+    assertThat(result.shape()).isEqualTo(image.shape());
   }
 
   static void sentences() throws Exception {
     try (TorchModel model = TorchModel.load(Fixtures.exported("real_models/minilm-traced.pt"))) {
-      Random random = new Random(1);
-      Consumer<TensorScope> request =
-          scope -> {
+      BiConsumer<TensorScope, Random> request =
+          (scope, random) -> {
             int batch = random.nextInt(1, 1 + Scenarios.length(4, 16));
             int length = random.nextInt(4, 1 + Scenarios.length(64, 128));
             Tensor ones =
@@ -87,9 +113,15 @@ final class ChangingShapes {
                     length);
             model.forward(scope, ones, ones);
           };
-      Trace.of(() -> Scenarios.requests(Scenarios.length(800, 1500), request))
-          .assertFlatInSecondHalf("MiniLM");
+      int calls = Scenarios.length(CYCLE, 2 * CYCLE);
+      Cycles.of(Duration.ZERO, calls, () -> repeating(calls, 1, request)).assertFlat("MiniLM");
     }
+  }
+
+  /** Makes the same requests whenever it is given the same seed. */
+  private static void repeating(int count, int seed, BiConsumer<TensorScope, Random> request) {
+    Random random = new Random(seed);
+    Scenarios.requests(count, scope -> request.accept(scope, random));
   }
 
   private static Tensor image(TensorScope scope, Random random, int least, int bound) {

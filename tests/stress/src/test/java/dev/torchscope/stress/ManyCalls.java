@@ -9,6 +9,8 @@ import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Cycles;
+import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import java.util.List;
 import java.util.Map;
@@ -65,6 +67,19 @@ final class ManyCalls {
           "five million tiny calls", 20 * Gauges.MIB, () -> Scenarios.requests(5_000_000, request));
       assertThat(NativeMemory.mallocBytes() - before).isLessThan(4 * Gauges.MIB);
       assertThat(failures).hasValue(calls.get() / 50);
+    }
+  }
+
+  /** Calls that are not tiny, so that they go through the workers and the exit guard. */
+  static void steady() throws Exception {
+    int calls = 500;
+    try (TorchModel model = Fixtures.load(Fixtures.IMAGE_SERVICE)) {
+      Consumer<TensorScope> request =
+          scope -> model.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 32, 48));
+      Cycles cycles =
+          Cycles.of(Scenarios.duration(24, 300), calls, () -> Scenarios.requests(calls, request));
+      cycles.assertNoDrift("steady traffic", Scenarios.length(2_000_000, 200_000), 0.5);
+      Scenarios.assertNoSlowdown(cycles);
     }
   }
 

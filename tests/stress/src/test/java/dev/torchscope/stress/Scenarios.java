@@ -1,9 +1,13 @@
 package dev.torchscope.stress;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Cycles;
 import dev.torchscope.support.Fixtures;
+import java.time.Duration;
 import java.util.function.Consumer;
 
 /** The memory scenarios. Each ends with nothing outstanding. */
@@ -25,6 +29,10 @@ final class Scenarios {
       case "hoarding" -> Pressure.hoarding();
       case "decoder" -> Pressure.decoder();
       case "overload" -> Pressure.overload();
+      case "steadyTraffic" -> ManyCalls.steady();
+      case "growthPastTheLimit" -> Growth.pastTheLimit();
+      case "scatteredResults" -> Growth.scatteredResults();
+      case "smallResults" -> Growth.smallResultsGoBack();
       case "tinyCallers" -> ManyThreads.tiny();
       case "poolThreads" -> ManyThreads.pool();
       case "shortLivedThreads" -> ManyThreads.shortLived();
@@ -36,6 +44,17 @@ final class Scenarios {
 
   static int length(int brief, int full) {
     return FULL ? full : brief;
+  }
+
+  static Duration duration(int briefSeconds, int fullSeconds) {
+    return Duration.ofSeconds(length(briefSeconds, fullSeconds));
+  }
+
+  /** Speed is judged only at full length, where the machine's noise averages out. */
+  static void assertNoSlowdown(Cycles cycles) {
+    if (FULL) {
+      assertThat(cycles.slowdown()).as("latency at the end over the start").isLessThan(1.25);
+    }
   }
 
   /** Runs each request in a scope of its own. */

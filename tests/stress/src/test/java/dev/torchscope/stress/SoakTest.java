@@ -26,6 +26,9 @@ class SoakTest {
         "changingShapes",
         "failingCalls",
         "tinyCalls",
+        "growthPastTheLimit",
+        "scatteredResults",
+        "smallResults",
         "tinyCallers",
         "modelChurn",
         "hoarding",
@@ -39,6 +42,12 @@ class SoakTest {
   @Test
   void withNoCollector() throws Exception {
     run(Jvm.java(), "largeTensors", "-XX:+UnlockExperimentalVMOptions", "-XX:+UseEpsilonGC");
+  }
+
+  /** Each method that the JVM compiles would add a little to malloc's figure. */
+  @Test
+  void withNoCompiler() throws Exception {
+    run(Jvm.java(), "steadyTraffic", "-Xint", "-XX:+UseSerialGC");
   }
 
   @Tag("real")

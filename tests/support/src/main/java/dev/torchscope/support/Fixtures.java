@@ -55,8 +55,8 @@ public final class Fixtures {
   }
 
   /**
-   * A copy of a model of one class with other methods. They are written as in a saved file: indented
-   * by two spaces, with {@code torch.NAME} for each operator.
+   * A copy of a model of one class with other methods. They are written as in a saved file:
+   * indented by two spaces, with {@code torch.NAME} for each operator.
    */
   public static InputStream withMethods(Path model, String methods) {
     return edited(

@@ -69,22 +69,6 @@ public final class Trace {
         .orElseThrow();
   }
 
-  /** Compares the last quarter with the second, each as a share of resident memory. */
-  public void assertFlatInSecondHalf(String what) {
-    double middle = mean(2, Sample::resident);
-    double resident = (mean(4, Sample::resident) - middle) / middle;
-    double malloc = (mean(4, Sample::malloc) - mean(2, Sample::malloc)) / middle;
-    System.out.printf(
-        "%s: %.0f MiB resident half way, then %+.2f%% (malloc %+.2f%%); at most %.0f MiB%n",
-        what,
-        Gauges.mib((long) middle),
-        100 * resident,
-        100 * malloc,
-        Gauges.mib(highest(Sample::resident)));
-    assertThat(resident).isLessThan(0.02);
-    assertThat(malloc).isLessThan(0.02);
-  }
-
   public void write(Path file) throws IOException {
     Files.write(
         file, samples.stream().map(sample -> sample.seconds() + "," + sample.resident()).toList());
