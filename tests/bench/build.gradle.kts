@@ -67,6 +67,12 @@ tasks.register<JavaExec>("benchWide") {
     mainClass = "dev.torchscope.bench.WideTable"
 }
 
+tasks.register<JavaExec>("benchNeighbour") {
+    description = "Times calls beside one busy Java thread."
+    dependsOn(":exportRealModels")
+    mainClass = "dev.torchscope.bench.NeighbourTable"
+}
+
 tasks.register<JavaExec>("benchApi") {
     description = "Times transfers, containers, strings and the report."
     mainClass = "dev.torchscope.bench.ApiTable"

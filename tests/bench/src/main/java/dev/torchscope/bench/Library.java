@@ -36,13 +36,7 @@ public enum Library {
     return () ->
         request -> {
           try (TensorScope scope = TensorScope.open()) {
-            TorchValue result =
-                request.floats != null
-                    ? model.forward(scope, scope.tensor(request.floats, request.shape))
-                    : model.forward(
-                        scope,
-                        scope.tensor(request.tokens, request.shape),
-                        scope.tensor(request.tokens, request.shape));
+            TorchValue result = model.forward(scope, request.arguments(scope));
             return (result.kind() == TorchValue.Kind.TUPLE ? result.get(0) : result)
                 .asTensor()
                 .toFloatArray();

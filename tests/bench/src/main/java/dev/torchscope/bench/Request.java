@@ -1,5 +1,6 @@
 package dev.torchscope.bench;
 
+import dev.torchscope.TensorScope;
 import java.util.Arrays;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
@@ -14,6 +15,12 @@ final class Request {
     this.shape = shape;
     this.floats = floats;
     this.tokens = tokens;
+  }
+
+  Object[] arguments(TensorScope scope) {
+    return floats != null
+        ? new Object[] {scope.tensor(floats, shape)}
+        : new Object[] {scope.tensor(tokens, shape), scope.tensor(tokens, shape)};
   }
 
   static Request of(boolean isTokens, long[] shape) {
