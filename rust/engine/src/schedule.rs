@@ -4,6 +4,7 @@
 //! calls that have proved tiny stay on the caller's thread, and the rest go to a bounded set of
 //! workers while the caller waits.
 
+mod contention;
 mod gate;
 mod history;
 mod team;
@@ -43,12 +44,16 @@ pub(crate) fn run_on_worker<T: Send + 'static>(
     let mut seat = gate::enter(&scope.terms, || history.expected(size))
         .map_err(|cause| refusal::explain(&cause, scope))?;
     let (terms, team_size) = (scope.terms.clone(), seat.team_size);
-    let (outcome, cpu_time) = seat.run(move || {
+    let spins = team_size > 1 && contention::before_call();
+    let (outcome, elapsed, cpu_time) = seat.run(move || {
         team::enter(team_size);
-        let start = os::thread_cpu_time();
+        let (start, cpu_time) = (Instant::now(), os::thread_cpu_time());
         let outcome = Operation::run(&terms, work);
-        (outcome, os::thread_cpu_time() - start)
+        (outcome, start.elapsed(), os::thread_cpu_time() - cpu_time)
     })?;
+    if spins {
+        contention::after_call(team_size, elapsed, cpu_time);
+    }
     history.record(size, cpu_time.mul_f64(team_size as f64), &outcome);
     drop(seat);
     refusal::conclude(outcome, scope)

@@ -88,6 +88,12 @@ pub fn thread_cpu_time() -> Duration {
     Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
 }
 
+/// How many threads on the whole machine are running or ready to, this one included.
+pub fn runnable_threads() -> Option<usize> {
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
+}
+
 /// The extensions that this processor has, by the kernel's names.
 pub fn processor_flags() -> Vec<String> {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

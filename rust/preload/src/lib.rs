@@ -24,9 +24,9 @@ const DEFAULTS: &[Setting] = &[
         value: "256",
         yields_to: Some("DNNL_PRIMITIVE_CACHE_CAPACITY"),
     },
-    // A thread that waits for its team spins 300,000 times by default. Beside a busy thread, that
-    // keeps the processor from the very thread that it is waiting for.
-    Setting { variable: "GOMP_SPINCOUNT", value: "1000", yields_to: Some("OMP_WAIT_POLICY") },
+    // A thread that waits for its team spins 300,000 times by default. This many still bridge the
+    // gap between two operators, and cost far less when the processors turn out to be busy.
+    Setting { variable: "GOMP_SPINCOUNT", value: "10000", yields_to: Some("OMP_WAIT_POLICY") },
 ];
 
 const JNI_VERSION_1_8: i32 = 0x0001_0008;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::ffi::{c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
@@ -87,6 +87,14 @@ pub(crate) fn start_team(threads: usize) {
     extern "C" fn nothing(_: *mut c_void) {}
     // SAFETY: the body ignores its data.
     unsafe { GOMP_parallel(nothing, ptr::null_mut(), threads as c_uint, 0) };
+}
+
+/// The processors that OpenMP knows of.
+pub(crate) fn processors() -> usize {
+    unsafe extern "C" {
+        safe fn omp_get_num_procs() -> c_int;
+    }
+    usize::try_from(omp_get_num_procs()).unwrap_or(1)
 }
 
 /// The team that this thread last entered with.
