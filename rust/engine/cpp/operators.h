@@ -24,8 +24,8 @@ inline void register_operator(
   torch::jit::registerOperator(torch::jit::Operator(std::string(schema), operation, analysis));
 }
 
-// Gets its id and the interpreter's stack, and returns a message to fail.
-using Hook = rust::Fn<rust::String(size_t, const Values&)>;
+// Gets its id and the interpreter's stack, and returns null or a string to fail with.
+using Hook = rust::Fn<std::unique_ptr<IValue>(size_t, const Values&)>;
 
 // Runs each overload for which `choose` returns an id other than 0 between the two hooks.
 inline void intercept_operators(rust::Fn<size_t(const c10::FunctionSchema&)> choose, Hook before, Hook after) {
@@ -35,9 +35,9 @@ inline void intercept_operators(rust::Fn<size_t(const c10::FunctionSchema&)> cho
     size_t id = overload->hasOperation() && !schema.is_vararg() ? choose(schema) : 0;
     if (id == 0) continue;
     auto hooked = [=, original = overload->getOperation()](Values& stack) mutable {
-      if (auto error = before(id, stack); !error.empty()) throw std::runtime_error(std::string(error));
+      if (auto error = before(id, stack)) throw std::runtime_error(error->toStringRef());
       original(stack);
-      if (auto error = after(id, stack); !error.empty()) throw std::runtime_error(std::string(error));
+      if (auto error = after(id, stack)) throw std::runtime_error(error->toStringRef());
     };
     // Replaced in place, because the order of overloads decides which one a call matches.
     *overload = overload->isC10Op() ? Operator(*c10::Dispatcher::singleton().findSchema(schema.operator_name()), hooked)

@@ -86,9 +86,12 @@ inline size_t identity(const IValue& value) {
   return value.isPtrType() ? reinterpret_cast<size_t>(value.internalToPointer()) : 0;
 }
 inline size_t references(const IValue& value) { return value.use_count(); }
-inline size_t list_length(const IValue& list) { return list.toListRef().size(); }
+inline size_t length(const IValue& value) {
+  if (value.isString()) return value.toStringRef().size();
+  if (value.isList()) return value.toListRef().size();
+  return value.isGenericDict() ? value.toGenericDict().size() : 0;
+}
 inline const IValue& list_item(const IValue& list, size_t index) { return list.toListRef()[index]; }
-inline size_t dict_length(const IValue& dict) { return dict.toGenericDict().size(); }
 inline rust::String repr(const IValue& value) {
   std::ostringstream text;
   text << value;

@@ -3,9 +3,9 @@
 //! Java keeps a result's structure and scalars. Only its leaves, the tensors and objects, are
 //! native. They share one handle and are told apart by number.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use torchscope_memory::Budget;
 
 use crate::error::bail;
@@ -83,7 +83,7 @@ pub(crate) struct Holding {
     /// What the open leaves take outside tensor storage.
     leaf_bytes: usize,
     /// For each object that has been read: the numbers of its fields' leaves, by [`Field::origin`].
-    fields: HashMap<usize, HashMap<usize, usize>>,
+    fields: FxHashMap<usize, FxHashMap<usize, usize>>,
 }
 
 struct Slot {
@@ -107,7 +107,7 @@ impl Holding {
         let leaves = leaves.into_iter();
         let slots = Vec::with_capacity(leaves.len());
         let mut holding =
-            Self { slots, open: 0, next_number: 0, leaf_bytes: 0, fields: HashMap::new() };
+            Self { slots, open: 0, next_number: 0, leaf_bytes: 0, fields: FxHashMap::default() };
         for (number, leaf) in leaves {
             holding.push(number, Held::new(scope, leaf)?);
         }
@@ -140,7 +140,7 @@ impl Holding {
     }
 
     /// Frees the leaves that were read from `parent` and are no longer among its fields.
-    pub fn drop_former_fields(handle: Handle, parent: usize, current: &HashSet<usize>) {
+    pub fn drop_former_fields(handle: Handle, parent: usize, current: &FxHashSet<usize>) {
         let former = with_holding(handle, |holding| {
             holding.slots.retain(|slot| slot.held.is_some());
             let former =

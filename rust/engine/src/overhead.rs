@@ -7,8 +7,8 @@
 mod size;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 
+use rustc_hash::FxHashMap;
 use torchscope_memory::{Operation, Overhead};
 
 pub(crate) use size::{
@@ -36,7 +36,7 @@ struct Held {
 
 #[derive(Default)]
 struct Meter {
-    held: HashMap<usize, Held>,
+    held: FxHashMap<usize, Held>,
     estimate: usize,
     /// The estimate after the last recount.
     counted: usize,
@@ -129,7 +129,8 @@ pub(crate) fn release_dead() {
 }
 
 fn is_large(value: &IValue) -> bool {
-    value.length() >= if value.tag() == Tag::String { LONG_TEXT } else { MANY_ELEMENTS }
+    let length = value.length();
+    length >= MANY_ELEMENTS && (length >= LONG_TEXT || value.tag() != Tag::String)
 }
 
 impl Meter {

@@ -1,9 +1,9 @@
 //! Writes a value out for Java. Containers are copied, so a model cannot change a result later.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use once_cell::unsync::OnceCell;
+use rustc_hash::FxHashSet;
 use torchscope_memory::Overhead;
 
 use crate::error::bail;
@@ -94,7 +94,7 @@ impl<'r> Reply<'r> {
     /// The fields of the object that is leaf `number` of `handle`, as a named tuple.
     pub fn of_fields(handle: Handle, number: usize, object: &Guarded) -> Result<Vec<u8>> {
         let scope = Holding::owner(handle)?;
-        let mut current = HashSet::new();
+        let mut current = FxHashSet::default();
         let mut place = |field| {
             Holding::include(handle, number, field).inspect(|&leaf| _ = current.insert(leaf))
         };

@@ -98,7 +98,7 @@ fn copies(arguments: &Arguments) -> usize {
 }
 
 fn copies_of_text(arguments: &Arguments) -> usize {
-    arguments.all().filter(|value| value.tag() == Tag::String).map(overhead::of_copying).sum()
+    arguments.all().filter_map(IValue::as_bytes).map(|text| TEXT_COPIES * text.len()).sum()
 }
 
 fn repetition(arguments: &Arguments) -> usize {

@@ -5,7 +5,8 @@
 //! when it has no bound, or the bound has grown too large to be of use.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
 
 use super::Fused;
 use crate::Result;
@@ -51,11 +52,11 @@ impl Growth {
 
 thread_local! {
     /// The bound on the latest output of each kernel in this call.
-    static BOUNDS: RefCell<HashMap<i64, f64>> = RefCell::default();
+    static BOUNDS: RefCell<FxHashMap<i64, f64>> = RefCell::default();
 }
 
 pub(crate) fn begin_call() {
-    BOUNDS.with_borrow_mut(HashMap::clear);
+    BOUNDS.with_borrow_mut(FxHashMap::clear);
 }
 
 pub(super) fn record(kernel: i64, bound: f64) {

@@ -1,6 +1,6 @@
 //! What values take in malloc's heap, rounded up. Tensor storage is not included.
 
-use std::collections::HashSet;
+use rustc_hash::FxHashSet;
 
 use crate::torch::{IValue, Tag, Tensor};
 
@@ -35,12 +35,13 @@ pub(crate) fn of_nested_lists(tensor: &Tensor) -> usize {
 
 /// The most that an operator needs to make a value like this one, which shares its elements.
 pub(crate) fn of_copying(value: &IValue) -> usize {
-    own_bytes(value) * if value.tag() == Tag::String { TEXT_COPIES } else { 1 }
+    let tag = value.tag();
+    own_bytes(value, tag) * if tag == Tag::String { TEXT_COPIES } else { 1 }
 }
 
 /// A value without what it refers to.
-fn own_bytes(value: &IValue) -> usize {
-    match value.tag() {
+fn own_bytes(value: &IValue, tag: Tag) -> usize {
+    match tag {
         Tag::Tensor => value.as_tensor().map_or(0, |tensor| of_tensor(&tensor)),
         Tag::String => CONTAINER + value.length(),
         Tag::List => CONTAINER + SLOT * value.length(),
@@ -57,7 +58,7 @@ pub(crate) fn of_value(value: &IValue) -> usize {
 
 /// As [`of_value`], leaving out some of its parts.
 pub(super) fn without(value: &IValue, is_left_out: &dyn Fn(&IValue) -> bool) -> usize {
-    let mut walk = Walk { is_left_out, shared: HashSet::new(), bytes: 0 };
+    let mut walk = Walk { is_left_out, shared: FxHashSet::default(), bytes: 0 };
     walk.visit(value, 0);
     walk.bytes
 }
@@ -65,14 +66,14 @@ pub(super) fn without(value: &IValue, is_left_out: &dyn Fn(&IValue) -> bool) -> 
 struct Walk<'w> {
     is_left_out: &'w dyn Fn(&IValue) -> bool,
     /// The parts seen so far that something else refers to as well.
-    shared: HashSet<usize>,
+    shared: FxHashSet<usize>,
     bytes: usize,
 }
 
 impl Walk<'_> {
     fn visit(&mut self, value: &IValue, depth: usize) {
-        self.bytes += own_bytes(value);
         let tag = value.tag();
+        self.bytes += own_bytes(value, tag);
         if depth > DEEPEST
             || !matches!(tag, Tag::List | Tag::Dict | Tag::Tuple | Tag::Object | Tag::Future)
         {

@@ -4,7 +4,8 @@
 //! nest, unless one holds `Any` or an interface. For those, each store is checked.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
 
 use super::patterns::base_kind;
 use crate::error::bail;
@@ -106,7 +107,7 @@ fn nest(before: &Node, parent: &Wire, child: &Wire, spreads: bool) -> Result<()>
 #[derive(Default)]
 struct Depths {
     /// Holding a container keeps its identity from being reused.
-    by_identity: HashMap<usize, (Value, usize)>,
+    by_identity: FxHashMap<usize, (Value, usize)>,
     len_after_purge: usize,
 }
 

@@ -64,8 +64,8 @@ mod ffi {
         ) -> Result<()>;
         fn intercept_operators(
             choose: fn(&Schema) -> usize,
-            before: fn(usize, &CxxVector<IValue>) -> String,
-            after: fn(usize, &CxxVector<IValue>) -> String,
+            before: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,
+            after: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,
         ) -> Result<()>;
         fn is_structured(schema: &Schema) -> bool;
         fn find_operator(name: &str, overload: &str) -> Result<UniquePtr<OperatorHandle>>;
@@ -149,9 +149,8 @@ mod ffi {
         fn to_device(value: &IValue) -> i8;
         fn identity(value: &IValue) -> usize;
         fn references(value: &IValue) -> usize;
-        fn list_length(list: &IValue) -> usize;
+        fn length(value: &IValue) -> usize;
         fn list_item(list: &IValue, index: usize) -> &IValue;
-        fn dict_length(dict: &IValue) -> usize;
         fn repr(value: &IValue) -> Result<String>;
         fn parts(value: &IValue) -> Result<UniquePtr<CxxVector<IValue>>>;
         fn field(object: &IValue, name: &str) -> Result<UniquePtr<IValue>>;

@@ -1,10 +1,10 @@
 //! Runs code of ours around the operators that libtorch's interpreter calls.
 
-use cxx::CxxVector;
+use cxx::{CxxVector, UniquePtr};
 
-use super::Tensor;
 use super::bridge::{self, IValue, Schema};
 use super::operator::without_unwinding;
+use super::{Tensor, Value};
 use crate::Result;
 
 /// The arguments of one call to an operator. An accessor gives `None` for an argument that the
@@ -13,13 +13,14 @@ pub struct Arguments<'a> {
     /// Such as `aten::add`.
     pub operator: &'a str,
     names: &'a [String],
-    /// Has the arguments at its top.
+    /// Has the arguments at its top, from `first` on.
     stack: &'a CxxVector<IValue>,
+    first: usize,
 }
 
 impl<'a> Arguments<'a> {
     pub fn at(&self, position: usize) -> Option<&'a IValue> {
-        self.stack.get(self.stack.len() - self.names.len() + position)
+        self.stack.get(self.first + position)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &'a IValue> {
@@ -72,15 +73,24 @@ pub fn intercept_operators<I: Interceptor>() -> Result<()> {
         Box::into_raw(Box::new(installed)).expose_provenance()
     }
 
-    fn run<I: Interceptor>(id: usize, hook: impl FnOnce(&Installed<I>) -> Result<()>) -> String {
+    fn run<I: Interceptor>(
+        id: usize,
+        hook: impl FnOnce(&Installed<I>) -> Result<()>,
+    ) -> UniquePtr<IValue> {
         // SAFETY: C++ passes back an id from `choose::<I>`, whose box is never freed.
         let installed = unsafe { &*std::ptr::with_exposed_provenance(id) };
-        without_unwinding(|| hook(installed)).err().map(|error| error.message).unwrap_or_default()
+        let failure = without_unwinding(|| hook(installed)).err();
+        failure.map_or_else(UniquePtr::null, |error| Value::from(error.message.as_str()).0)
     }
 
     let before = |id, stack: &CxxVector<IValue>| {
         run::<I>(id, |Installed { interceptor, operator, names, .. }| {
-            interceptor.before(&Arguments { operator, names, stack })
+            interceptor.before(&Arguments {
+                operator,
+                names,
+                stack,
+                first: stack.len() - names.len(),
+            })
         })
     };
     let after = |id, stack: &CxxVector<IValue>| {

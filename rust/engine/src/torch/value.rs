@@ -140,11 +140,7 @@ impl IValue {
 
     /// The elements of a list, the entries of a dict or the bytes of a string. Otherwise 0.
     pub fn length(&self) -> usize {
-        match self.tag() {
-            Tag::List => bridge::list_length(self),
-            Tag::Dict => bridge::dict_length(self),
-            _ => self.as_bytes().map_or(0, <[u8]>::len),
-        }
+        bridge::length(self)
     }
 
     /// How many values refer to the same tensor, string, container or object.
