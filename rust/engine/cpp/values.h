@@ -122,7 +122,7 @@ inline std::unique_ptr<Type> type_of(const IValue& value) {
 }
 inline std::unique_ptr<Type> without_shapes(const Type& type) { return own(c10::unshapedType(type)); }
 inline std::unique_ptr<Type> any_type() { return own<Type>(c10::AnyType::get()); }
-inline std::unique_ptr<Type> string_list_type() { return own<Type>(c10::ListType::ofStrings()); }
+inline std::unique_ptr<Type> any_list_type() { return own<Type>(c10::ListType::create(c10::AnyType::get())); }
 inline std::unique_ptr<Type> optional_number_type() {
   return own<Type>(c10::getTypePtr<std::optional<at::Scalar>>());
 }

@@ -6,6 +6,7 @@ mod arithmetic;
 mod growth;
 mod linalg;
 mod lookups;
+mod ordering;
 mod preconditions;
 mod recurrent;
 mod shapes;
@@ -43,13 +44,17 @@ impl Interceptor for Guard {
                 Some(container) => overhead::extend(container, estimate(arguments)),
                 None => Ok(()),
             },
+            Some(Growth::Concatenates) => match (arguments.at(0), arguments.at(1)) {
+                (Some(first), Some(second)) => overhead::concatenate(first, second),
+                _ => Ok(()),
+            },
             None => Ok(()),
         }
     }
 
     fn after(&self, result: &IValue) -> Result<()> {
         match self.growth {
-            Some(Growth::Makes(_)) => overhead::add(result),
+            Some(Growth::Makes(_) | Growth::Concatenates) => overhead::add(result),
             _ => Ok(()),
         }
     }

@@ -142,7 +142,9 @@ impl Holding {
     /// Frees the leaves that were read from `parent` and are no longer among its fields.
     pub fn drop_former_fields(handle: Handle, parent: usize, current: &FxHashSet<usize>) {
         let former = with_holding(handle, |holding| {
-            holding.slots.retain(|slot| slot.held.is_some());
+            if holding.slots.len() > 2 * holding.open {
+                holding.slots.retain(|slot| slot.held.is_some());
+            }
             let former =
                 holding.fields.get_mut(&parent)?.extract_if(|_, number| !current.contains(number));
             Some(former.map(|(_, number)| number).collect())

@@ -7,12 +7,15 @@
 mod size;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use torchscope_memory::{Operation, Overhead};
 
 pub(crate) use size::{
-    CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES, of_copying, of_nested_lists, of_tensor, of_value,
+    CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES, of_copying, of_nested_lists, of_printing,
+    of_tensor, of_value,
 };
 
 use crate::Result;
@@ -24,8 +27,9 @@ const STEP: usize = 64 << 10;
 /// A container is held once it has this many elements. Smaller ones count as part of their parent.
 const MANY_ELEMENTS: usize = 16;
 const LONG_TEXT: usize = 4 << 10;
-/// With more than this many held, looking for dead ones waits for the next recount.
+/// With more than this many held, only the latest are looked at for dead ones between recounts.
 const FEW_HELD: usize = 256;
+const LATEST: usize = 32;
 
 struct Held {
     value: Value,
@@ -37,8 +41,12 @@ struct Held {
 #[derive(Default)]
 struct Meter {
     held: FxHashMap<usize, Held>,
+    /// The identities that were held last, oldest first.
+    latest: VecDeque<usize>,
+    /// The bytes of a list that has been let go of, so that an operator can reuse it.
+    handed_over: Option<usize>,
     estimate: usize,
-    /// The estimate after the last recount.
+    /// What the last recount walked through.
     counted: usize,
     /// An earlier call has grown the model's state past a limit, so even a first step must fit.
     is_over_limit: bool,
@@ -73,13 +81,26 @@ pub(crate) fn reserve(bytes: usize) -> Result<()> {
 /// Counts a value that an operator has made.
 pub(crate) fn add(value: &IValue) -> Result<()> {
     with_meter(|meter| {
-        if is_large(value) && !meter.held.contains_key(&value.identity()) {
-            meter.release_dead();
-            let bytes = meter.measure(value);
-            meter.estimate += bytes;
-            meter.hold(value, bytes, false);
+        match meter.handed_over.take() {
+            Some(bytes) => meter.hold(value, bytes, false),
+            None => meter.hold_if_large(value),
         }
         if meter.charge.is_some() || meter.estimate >= STEP { meter.settle(0) } else { Ok(()) }
+    })
+}
+
+/// Comes before `first + second`, which copies `first` only if something else refers to it.
+pub(crate) fn concatenate(first: &IValue, second: &IValue) -> Result<()> {
+    let is_reused = METER.with_borrow(|meter| {
+        first.references() == 2 && meter.as_ref().is_some_and(|meter| meter.is_held(first))
+    });
+    if !is_reused {
+        return reserve(of_copying(first) + of_copying(second));
+    }
+    extend(first, of_new_value(second))?;
+    with_meter(|meter| {
+        meter.handed_over = meter.held.remove(&first.identity()).map(|held| held.bytes);
+        Ok(())
     })
 }
 
@@ -101,11 +122,10 @@ pub(crate) fn extend(container: &IValue, bytes: usize) -> Result<()> {
 
 /// What storing a value in a container keeps alive, beyond what is counted already.
 pub(crate) fn of_element(value: &IValue) -> usize {
-    METER.with_borrow(|meter| {
-        meter
-            .as_ref()
-            .filter(|meter| !meter.is_counted(value))
-            .map_or(0, |meter| meter.measure(value))
+    METER.with_borrow_mut(|meter| {
+        let Some(meter) = meter else { return 0 };
+        meter.hold_if_large(value);
+        if meter.is_held(value) { 0 } else { meter.measure(value) }
     })
 }
 
@@ -135,22 +155,42 @@ fn is_large(value: &IValue) -> bool {
 
 impl Meter {
     fn hold(&mut self, value: &IValue, bytes: usize, is_older_than_call: bool) {
+        if self.latest.len() == LATEST {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(value.identity());
         self.held.insert(value.identity(), Held { value: value.into(), bytes, is_older_than_call });
     }
 
-    /// Whether a value is held, or is so large that it would be if this call had made it.
-    fn is_counted(&self, value: &IValue) -> bool {
-        is_large(value)
-            && (self.held.contains_key(&value.identity()) || value.length() > 8 * MANY_ELEMENTS)
+    fn hold_if_large(&mut self, value: &IValue) {
+        if is_large(value) && !self.is_held(value) {
+            self.release_dead();
+            let bytes = self.measure(value);
+            self.estimate += bytes;
+            self.hold(value, bytes, false);
+        }
     }
 
+    fn is_held(&self, value: &IValue) -> bool {
+        !self.held.is_empty() && self.held.contains_key(&value.identity())
+    }
+
+    /// Leaves out the parts that are held by themselves.
     fn measure(&self, value: &IValue) -> usize {
-        size::without(value, &|part| self.is_counted(part))
+        size::without(value, &|part| self.is_held(part))
     }
 
     fn release_dead(&mut self) {
         if self.held.len() <= FEW_HELD {
-            self.release_all_dead();
+            return self.release_all_dead();
+        }
+        // A container is held after those inside it, and its end can be theirs.
+        for identity in self.latest.iter().rev() {
+            if let Entry::Occupied(held) = self.held.entry(*identity)
+                && held.get().value.references() == 1
+            {
+                self.estimate = self.estimate.saturating_sub(held.remove().bytes);
+            }
         }
     }
 
@@ -169,14 +209,12 @@ impl Meter {
 
     fn recount(&mut self) {
         self.release_all_dead();
-        let measure = |held: &Held| match self.measure(&held.value) {
-            bytes if held.is_older_than_call => bytes.min(held.bytes),
-            bytes => bytes,
-        };
-        let sizes: Vec<_> = self.held.values().map(measure).collect();
-        self.estimate = sizes.iter().sum();
-        self.counted = self.estimate;
-        self.held.values_mut().zip(sizes).for_each(|(held, bytes)| held.bytes = bytes);
+        let sizes: Vec<_> = self.held.values().map(|held| self.measure(&held.value)).collect();
+        self.counted = sizes.iter().sum();
+        for (held, bytes) in self.held.values_mut().zip(sizes) {
+            held.bytes = if held.is_older_than_call { bytes.min(held.bytes) } else { bytes };
+        }
+        self.estimate = self.held.values().map(|held| held.bytes).sum();
     }
 
     /// Makes the charge cover the estimate and `incoming` more.

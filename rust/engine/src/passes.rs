@@ -35,6 +35,7 @@ pub(crate) fn install() -> Result<()> {
 
 static PRIMITIVES: &[&Primitive] = &[
     &containers::NEST,
+    &containers::FORGET,
     &containers::BEFORE_TO_LIST,
     &containers::BEFORE_FORMAT,
     &containers::COUNT,

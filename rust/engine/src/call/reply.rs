@@ -187,8 +187,8 @@ impl<'r> Reply<'r> {
     }
 
     fn object(&mut self, value: &IValue) -> Result<()> {
-        let object = Guarded::new(value.into(), self.lock.clone());
-        let number = self.leaf(Leaf::Object(Arc::new(object)), value.identity())?;
+        let object = Guarded::of_object(value, self.lock);
+        let number = self.leaf(Leaf::Object(object), value.identity())?;
         self.out.byte(tag::OBJECT).count(number).text(value.type_of()?.to_string());
         Ok(())
     }

@@ -1,5 +1,7 @@
-//! Integer divisions that libtorch leaves to the processor, whose trap would end the JVM.
+//! Integer divisions that libtorch leaves to the processor, whose trap would end the JVM, and other
+//! numbers that it cannot work with.
 
+use super::require;
 use crate::error::bail;
 use crate::torch::{Arguments, DType, IValue, Operator, Tensor, Value};
 use crate::{Error, Result};
@@ -22,6 +24,16 @@ pub(super) fn integer_division(arguments: &Arguments) -> Result<()> {
 pub(super) fn integer_gcd(arguments: &Arguments) -> Result<()> {
     match integers(arguments) {
         Some((i64::MIN, -1) | (-1, i64::MIN)) => bail!(Execution, "{OVERFLOW}"),
+        _ => Ok(()),
+    }
+}
+
+/// The length of a range is its span divided by its step.
+pub(super) fn range_length(arguments: &Arguments) -> Result<()> {
+    match integers(arguments).zip(arguments.int("step")) {
+        Some(((start, end), -1)) if end.wrapping_sub(start) <= i64::MIN + 2 => {
+            bail!(Execution, "{OVERFLOW}")
+        }
         _ => Ok(()),
     }
 }
@@ -50,6 +62,13 @@ pub(super) fn tensor_gcd(arguments: &Arguments) -> Result<()> {
             bail!(Execution, "OverflowError: the lowest integer has no absolute value");
         }
     }
+    Ok(())
+}
+
+/// Sampling goes on until it accepts a value, which it never does of NaN.
+pub(super) fn finite_trials(arguments: &Arguments) -> Result<()> {
+    let is_finite = arguments.tensor("count").map_or(Ok(true), |count| count.is_all_finite())?;
+    require!(arguments, is_finite, "the count must not hold infinity or NaN");
     Ok(())
 }
 

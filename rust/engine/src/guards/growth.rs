@@ -3,6 +3,8 @@
 //! An operator that makes a list or a string is measured afterwards in any case. It has a row here
 //! if its result can be so large that afterwards is too late.
 
+use memchr::memmem;
+
 use super::is_among;
 use crate::overhead::{self, CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES};
 use crate::torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
@@ -15,6 +17,8 @@ pub(super) enum Growth {
     Makes(Estimate),
     /// The operator adds to its first argument.
     Extends(Estimate),
+    /// The operator joins two lists. It extends the first if nothing else refers to that.
+    Concatenates,
 }
 
 #[rustfmt::skip]
@@ -28,6 +32,7 @@ static MAKES: &[(&str, Estimate)] = &[
     ("expandtabs", expanded_tabs),
     ("replace", replacements),
     ("join", joined),
+    ("str", |arguments| arguments.at(0).map_or(0, overhead::of_printing)),
     ("_tensor_to_list", |arguments| arguments.tensor("self").map_or(0, |tensor| overhead::of_nested_lists(&tensor))),
     ("unbind unbind_copy", |arguments| views(arguments, slices(arguments))),
     ("split split_copy unsafe_split", pieces_of_tensor),
@@ -67,6 +72,9 @@ impl Growth {
         if !schema.returns().any(|result| is_collection(result.type_of().kind())) {
             return rows(WORKS_ON_VIEWS).next().map(Self::Makes);
         }
+        if schema.name() == "aten::add" && first.type_of().kind() == TypeKind::List {
+            return Some(Self::Concatenates);
+        }
         // A shape is asked for often, and is no longer than the tensor's own record of it.
         if is_among(schema, "size stride sym_size sym_stride __getitem__") {
             return None;
@@ -101,8 +109,9 @@ fn copies_of_text(arguments: &Arguments) -> usize {
     arguments.all().filter_map(IValue::as_bytes).map(|text| TEXT_COPIES * text.len()).sum()
 }
 
+/// An empty list counts as one element, since libtorch takes a step for each repeat of it too.
 fn repetition(arguments: &Arguments) -> usize {
-    times(count(arguments.int("n")), times(length(arguments.get("l")), SLOT))
+    times(count(arguments.int("n")), times(length(arguments.get("l")).max(1), SLOT))
 }
 
 fn one_more(arguments: &Arguments) -> usize {
@@ -119,30 +128,37 @@ fn pieces_of_each(arguments: &Arguments) -> usize {
     }
 }
 
-/// How many bytes of the first argument are among `wanted`.
-fn occurrences(arguments: &Arguments, wanted: &[u8]) -> usize {
+/// How often an operator finds a text argument in its first, or white space if there is none.
+fn matches_of(arguments: &Arguments, wanted: Option<&[u8]>) -> usize {
     let text = arguments.at(0).and_then(IValue::as_bytes).unwrap_or_default();
-    text.iter().filter(|byte| wanted.contains(byte)).count()
-}
-
-/// At least as many as the occurrences of a text argument, or of white space if there is none.
-fn matches_of(arguments: &Arguments, name: &str) -> usize {
-    let wanted = arguments.get(name).and_then(IValue::as_bytes).and_then(|text| text.get(..1));
-    occurrences(arguments, wanted.unwrap_or(b" \t\n\r\x0b\x0c\x1c\x1d\x1e\x85"))
+    let most =
+        arguments.int("max").and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
+    match wanted {
+        Some([]) => most,
+        Some(wanted) => memmem::find_iter(text, wanted).take(most).count(),
+        None => text.iter().filter(|&&byte| byte <= b' ').count().min(most),
+    }
 }
 
 fn pieces_of_text(arguments: &Arguments) -> usize {
-    times(matches_of(arguments, "separator"), SLOT + CONTAINER).saturating_add(copies(arguments))
+    times(
+        matches_of(arguments, arguments.get("separator").and_then(IValue::as_bytes)),
+        SLOT + CONTAINER,
+    )
+    .saturating_add(copies(arguments))
 }
 
 fn expanded_tabs(arguments: &Arguments) -> usize {
-    let spaces = times(occurrences(arguments, b"\t"), count(arguments.int("tabsize")));
+    let spaces = times(matches_of(arguments, Some(b"\t")), count(arguments.int("tabsize")));
     times(spaces, TEXT_COPIES).saturating_add(copies(arguments))
 }
 
 fn replacements(arguments: &Arguments) -> usize {
-    times(matches_of(arguments, "old"), TEXT_COPIES * length(arguments.get("new")))
-        .saturating_add(copies(arguments))
+    times(
+        matches_of(arguments, arguments.get("old").and_then(IValue::as_bytes)),
+        TEXT_COPIES * length(arguments.get("new")),
+    )
+    .saturating_add(copies(arguments))
 }
 
 fn joined(arguments: &Arguments) -> usize {

@@ -7,7 +7,7 @@ use crate::torch::{Arguments, Tensor};
 /// Balancing a matrix that holds NaN writes out of bounds. `linalg_eig` has this check already.
 pub(super) fn finite_matrix(arguments: &Arguments) -> Result<()> {
     let Some(matrix) = arguments.tensor("self") else { return Ok(()) };
-    let is_finite = !Tensor::from(matrix.f_isfinite()?.f_logical_not()?).has_true()?;
+    let is_finite = matrix.is_all_finite()?;
     require!(arguments, is_finite, "the input must not hold infinity or NaN");
     Ok(())
 }

@@ -5,7 +5,8 @@
 //! The sweep in `tests/fuzz` finds the rows.
 
 use super::{
-    Check, arithmetic, is_among, linalg, lookups, recurrent, require, shapes, sparse, text,
+    Check, arithmetic, is_among, linalg, lookups, ordering, recurrent, require, shapes, sparse,
+    text,
 };
 use crate::Result;
 use crate::torch::{Arguments, Schema};
@@ -42,12 +43,14 @@ static TABLE: &[Precondition] = &[
     row("divmod", "y", arithmetic::integer_division),
     row("gcd", "b", arithmetic::integer_gcd),
     row("div divide", "rounding_mode", arithmetic::truncating_division),
+    row("arange", "step", arithmetic::range_length),
     row("gcd lcm", "other", arithmetic::tensor_gcd),
 
     row("embedding", "indices", lookups::rows_on_a_gpu),
     row(BAGS, "indices", lookups::rows_on_a_gpu),
     row("index_select gather", "index", lookups::slices_on_a_gpu),
     row(BAGS, "offsets", lookups::bags),
+    row(BAGS, "padding_idx", lookups::flat_when_padded),
     row(QUANTIZED_BAGS, "offsets", lookups::quantized_bags),
     row("segment_reduce", "offsets", lookups::segments),
     row("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
@@ -62,12 +65,16 @@ static TABLE: &[Precondition] = &[
     row("linalg_ldl_solve", "pivots", linalg::ldl_pivots),
     row("linalg_matrix_power matrix_power", "n", linalg::negatable_power),
 
-    row(BATCH_NORMS, "running_mean", shapes::one_value_for_each_channel),
+    row(BATCH_NORMS, "input", shapes::one_value_for_each_channel),
     row("_scaled_dot_product_flash_attention_for_cpu", "query", shapes::attention),
     row("combinations", "r", shapes::combination_length),
+    row("roll", "shifts", shapes::few_shifts),
     row(PADS, "pad", shapes::moderate_padding),
     row(PADS, "padding", shapes::moderate_padding),
     row(TRANSPOSED_CONVOLUTIONS, "stride", shapes::moderate_stride),
+
+    row("sort", "reverse", ordering::strict_when_reversed),
+    row("binomial", "count", arithmetic::finite_trials),
 
     row("replace", "old", text::something_to_find),
     row("count", "substr", text::something_to_find),

@@ -70,3 +70,10 @@ pub(super) fn moderate_stride(arguments: &Arguments) -> Result<()> {
     }
     Ok(())
 }
+
+/// It recurses once for each.
+pub(super) fn few_shifts(arguments: &Arguments) -> Result<()> {
+    let shifts = arguments.get("shifts").map_or(0, IValue::length);
+    require!(arguments, shifts <= 64, "there are {shifts} shifts, and the limit is 64");
+    Ok(())
+}

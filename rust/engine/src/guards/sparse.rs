@@ -2,7 +2,13 @@
 
 use super::require;
 use crate::Result;
-use crate::torch::{Arguments, IValue, Operator, Value};
+use crate::torch::{Arguments, IValue, Operator, Tensor, Value};
+
+/// libtorch's codes for the layouts.
+const CSR: i64 = 2;
+const CSC: i64 = 4;
+const BSR: i64 = 5;
+const BSC: i64 = 6;
 
 pub(super) fn coordinates(arguments: &Arguments) -> Result<()> {
     static VALIDATE: Operator = Operator::new("aten::_validate_sparse_coo_tensor_args");
@@ -25,17 +31,56 @@ pub(super) fn coordinates(arguments: &Arguments) -> Result<()> {
 
 pub(super) fn compressed(arguments: &Arguments) -> Result<()> {
     static VALIDATE: Operator = Operator::new("aten::_validate_sparse_compressed_tensor_args");
-    let named = [("csr", 2), ("csc", 4), ("bsr", 5), ("bsc", 6)]
+    let named = [("csr", CSR), ("csc", CSC), ("bsr", BSR), ("bsc", BSC)]
         .into_iter()
         .find(|(name, _)| arguments.operator.contains(name));
     let layout = named.map(|(_, code)| code).or(arguments.int("layout"));
-    let size = match arguments.get("size") {
+    let size: Value = match arguments.get("size") {
         Some(size) => size.into(),
         None => inferred_size(arguments, layout)?,
     };
     require!(arguments, layout.is_some(), "the layout is missing");
-    let parts = arguments.all().take(3).map(Value::from);
-    VALIDATE.call(parts.chain([size, layout.into(), Value::none()])).map(drop)
+    let parts: Vec<_> = arguments
+        .all()
+        .filter_map(IValue::as_tensor)
+        .map(|part| part.in_layout(false))
+        .collect::<Result<_>>()?;
+    let sizes = size.as_ints().unwrap_or_default();
+    match (
+        VALIDATE.call(parts.iter().map(Value::from).chain([size, layout.into(), Value::none()])),
+        &parts[..],
+    ) {
+        // libtorch's operators cope with indices in any order. By then it has checked the shapes.
+        (Err(error), [offsets, indices, values])
+            if error.message.contains("sorted and distinct") =>
+        {
+            let batch_rank = offsets.sizes()?.len() - 1;
+            let across = usize::from(matches!(layout, Some(CSR | BSR)));
+            let block = if matches!(layout, Some(BSR | BSC)) {
+                values.sizes()?[batch_rank + 1 + across]
+            } else {
+                1
+            };
+            check_ranges(arguments, offsets, indices, sizes[batch_rank + across] / block)
+        }
+        (outcome, _) => outcome.map(drop),
+    }
+}
+
+fn check_ranges(
+    arguments: &Arguments,
+    offsets: &Tensor,
+    indices: &Tensor,
+    width: i64,
+) -> Result<()> {
+    let count = indices.size_along(-1).unwrap_or(0);
+    for row in offsets.integers()?.chunks(offsets.size_along(-1).unwrap_or(1) as usize) {
+        let is_valid = row.is_sorted() && (row.first(), row.last()) == (Some(&0), Some(&count));
+        require!(arguments, is_valid, "the compressed indices must rise from 0 to {count}");
+    }
+    let outside = indices.index_outside(width)?;
+    require!(arguments, outside.is_none(), "an index is out of range for size {width}");
+    Ok(())
 }
 
 /// The size that libtorch works out from the indices. Making the tensor reads nothing through them.

@@ -6,11 +6,9 @@ use crate::torch::{Arguments, IValue};
 
 /// An empty text would be found at the same place for ever.
 pub(super) fn something_to_find(arguments: &Arguments) -> Result<()> {
-    require!(
-        arguments,
-        arguments.at(1).and_then(IValue::as_bytes) != Some(b""),
-        "the text to look for is empty"
-    );
+    let is_bounded = arguments.int("max").is_some_and(|most| (0..1 << 20).contains(&most));
+    let is_empty = arguments.at(1).and_then(IValue::as_bytes) == Some(b"");
+    require!(arguments, is_bounded || !is_empty, "the text to look for is empty");
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 //! The lock on a model's mutable state. libtorch has none: concurrent assignments corrupt memory.
 
-use std::sync::Arc;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -9,7 +10,7 @@ use torchscope_memory::{Operation, Overhead, Refusal, Terms};
 
 use crate::footprint::{Footprint, Snapshot};
 use crate::overhead;
-use crate::torch::Value;
+use crate::torch::{IValue, Value};
 
 /// Guards a model's attributes and every object of its classes.
 pub(crate) struct StateLock {
@@ -20,6 +21,8 @@ pub(crate) struct StateLock {
     pub resizes_tensors: bool,
     /// About how many bytes of lists and strings the writing calls have made, all told.
     growth: AtomicUsize,
+    /// The objects that Java holds, by identity, so that each is counted once.
+    objects: Mutex<HashMap<usize, Weak<Guarded>>>,
 }
 
 #[derive(Default)]
@@ -31,7 +34,7 @@ pub(crate) struct Turn<'l> {
 impl StateLock {
     pub fn new(is_needed: bool, resizes_tensors: bool) -> Self {
         let (lock, door) = (is_needed.then(RwLock::default), Mutex::default());
-        Self { lock, door, resizes_tensors, growth: 0.into() }
+        Self { lock, door, resizes_tensors, growth: 0.into(), objects: Mutex::default() }
     }
 
     pub fn note_growth(&self, bytes: usize) {
@@ -112,6 +115,18 @@ impl Guarded {
         }
     }
 
+    /// The one `Guarded` of an object. The caller has a turn.
+    pub fn of_object(object: &IValue, lock: &Arc<StateLock>) -> Arc<Self> {
+        let known = lock.objects.lock().get(&object.identity()).and_then(Weak::upgrade);
+        if let Some(known) = known {
+            *known.last_seen.lock() = Snapshot::of(object);
+            return known;
+        }
+        let new = Arc::new(Self::new(object.into(), lock.clone()));
+        lock.objects.lock().insert(object.identity(), Arc::downgrade(&new));
+        new
+    }
+
     /// Never waits: while a call is changing the state, this is what is left of what was seen last.
     pub fn footprint(&self) -> Footprint {
         let mut last_seen = self.last_seen.lock();
@@ -135,5 +150,15 @@ impl Guarded {
         /// As with handles, a little is free, so that tensors fit a limit of exactly their size.
         const FREE: usize = 4 << 10;
         tensor_bytes + self.containers.lock().charge.bytes().saturating_sub(FREE)
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        if let Entry::Occupied(known) = self.lock.objects.lock().entry(self.value.identity())
+            && known.get().strong_count() == 0
+        {
+            known.remove();
+        }
     }
 }

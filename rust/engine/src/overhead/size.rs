@@ -1,6 +1,6 @@
 //! What values take in malloc's heap, rounded up. Tensor storage is not included.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::torch::{IValue, Tag, Tensor};
 
@@ -49,6 +49,27 @@ fn own_bytes(value: &IValue, tag: Tag) -> usize {
         Tag::Tuple | Tag::Object | Tag::Future | Tag::Complex => CONTAINER,
         _ => 0,
     }
+}
+
+/// The most that printing a value needs. What it refers to twice is printed twice.
+pub(crate) fn of_printing(value: &IValue) -> usize {
+    fn length(value: &IValue, depth: usize, known: &mut FxHashMap<usize, usize>) -> usize {
+        const NUMBER: usize = 8;
+        if depth > DEEPEST || !matches!(value.tag(), Tag::List | Tag::Dict | Tag::Tuple) {
+            return NUMBER + value.length();
+        }
+        if let Some(&bytes) = known.get(&value.identity()) {
+            return bytes;
+        }
+        let mut bytes = 0_usize;
+        _ = value.try_for_each_part(|part| {
+            bytes = bytes.saturating_add(length(part, depth + 1, known));
+            Ok(())
+        });
+        known.insert(value.identity(), bytes);
+        bytes
+    }
+    length(value, 0, &mut FxHashMap::default()).saturating_mul(TEXT_COPIES)
 }
 
 /// A value with everything in it. What it refers to twice counts once.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::patterns::base_kind;
 use crate::error::bail;
-use crate::torch::{Block, IValue, Node, Primitive, Tag, Type, TypeKind, Value, Wire};
+use crate::torch::{Block, IValue, Node, Primitive, Tag, Type, Wire};
 use crate::{Result, overhead};
 
 const MAX_NESTING: usize = 256;
@@ -28,6 +28,16 @@ pub(super) static NEST: Primitive = Primitive {
     },
 };
 
+/// Forgets the depth of whatever last had the identity of a new container.
+pub(super) static FORGET: Primitive = Primitive {
+    schema: "torchscope::forget_depth(Any made) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        DEPTHS.with_borrow_mut(|depths| depths.0.remove(&arguments[0].identity()));
+        Ok(true.into())
+    },
+};
+
 pub(super) static BEFORE_TO_LIST: Primitive = Primitive {
     schema: "torchscope::before_to_list(Tensor tensor) -> bool",
     is_pure: false,
@@ -40,10 +50,7 @@ pub(super) static BEFORE_TO_LIST: Primitive = Primitive {
 pub(super) static BEFORE_FORMAT: Primitive = Primitive {
     schema: "torchscope::before_format(Any inputs) -> bool",
     is_pure: false,
-    body: |arguments| {
-        let bytes = arguments[0].parts()?.iter().map(overhead::of_copying).sum();
-        overhead::reserve(bytes).map(|()| true.into())
-    },
+    body: |arguments| overhead::reserve(overhead::of_printing(arguments[0])).map(|()| true.into()),
 };
 
 pub(super) static COUNT: Primitive = Primitive {
@@ -56,7 +63,6 @@ pub(super) static COUNT: Primitive = Primitive {
 pub(super) fn guard(nodes: &[&Node]) -> Result<bool> {
     let mut changes_open_container = false;
     for &node in nodes {
-        let constructs = node.kind().ends_with("Construct") || node.kind() == "prim::fork";
         let is_store = node.kind() == "prim::SetAttr" || node.written_inputs().next().is_some();
         match (node.kind(), node.input(0), node.output()) {
             ("prim::tolist", Some(tensor), Some(list)) => {
@@ -64,18 +70,18 @@ pub(super) fn guard(nodes: &[&Node]) -> Result<bool> {
                 node.next().insert_check(&COUNT, &[list], node)?;
             }
             ("aten::format" | "aten::percentFormat", _, Some(text)) => {
-                let inputs: Vec<_> = node
-                    .inputs()
-                    .filter(|input| input.type_of().kind() == TypeKind::String)
-                    .collect();
-                let inputs = node.insert("prim::ListConstruct", &inputs, &Type::strings(), node)?;
+                let inputs: Vec<_> = node.inputs().collect();
+                let inputs =
+                    node.insert("prim::ListConstruct", &inputs, &Type::list_of_any(), node)?;
                 node.insert_check(&BEFORE_FORMAT, &[inputs], node)?;
                 node.next().insert_check(&COUNT, &[text], node)?;
             }
-            (_, _, Some(made))
-                if constructs && node.inputs().any(|input| input.type_of().is_open()) =>
-            {
-                nest(node.next(), made, made, true)?;
+            (_, _, Some(made)) if makes_container(node) && made.type_of().is_open() => {
+                let after = node.next();
+                after.insert_check(&FORGET, &[made], node)?;
+                if node.kind().starts_with("prim::") {
+                    nest(after, made, made, true)?;
+                }
             }
             (_, Some(parent), _) if is_store && base_kind(node) != "aten::remove" => {
                 let spreads =
@@ -91,6 +97,18 @@ pub(super) fn guard(nodes: &[&Node]) -> Result<bool> {
     Ok(changes_open_container)
 }
 
+/// The `aten` ones copy a container, whose parts are as deep as they were.
+fn makes_container(node: &Node) -> bool {
+    node.kind().ends_with("Construct")
+        || matches!(node.kind(), "prim::fork" | "prim::CreateObject" | "prim::TupleSlice")
+        || node.schema().is_some_and(|schema| {
+            node.kind().starts_with("aten::")
+                && !schema
+                    .returns()
+                    .any(|result| result.is_aliased() || result.type_of().contained().is_empty())
+        })
+}
+
 /// Makes a method start by noting how deep its arguments and the model's state nest already.
 pub(super) fn note_inputs(body: &Block) -> Result<()> {
     let first = body.start();
@@ -103,13 +121,9 @@ fn nest(before: &Node, parent: &Wire, child: &Wire, spreads: bool) -> Result<()>
     before.insert_check(&NEST, &[parent, child, before.insert_constant(spreads)?], before)
 }
 
-/// How far below the top each container that this call has stored may be.
+/// How far below the top each container that this call has stored may be, by identity.
 #[derive(Default)]
-struct Depths {
-    /// Holding a container keeps its identity from being reused.
-    by_identity: FxHashMap<usize, (Value, usize)>,
-    len_after_purge: usize,
-}
+struct Depths(FxHashMap<usize, usize>);
 
 thread_local!(static DEPTHS: RefCell<Depths> = RefCell::default());
 
@@ -119,14 +133,10 @@ pub(crate) fn end_call() {
 
 impl Depths {
     fn of(&self, container: &IValue) -> usize {
-        self.by_identity.get(&container.identity()).map_or(0, |&(_, depth)| depth)
+        self.0.get(&container.identity()).copied().unwrap_or(0)
     }
 
     fn store(&mut self, parent: &IValue, child: &IValue) -> Result<()> {
-        if self.by_identity.len() > 2 * self.len_after_purge + 64 {
-            self.by_identity.retain(|_, (container, _)| container.references() > 1);
-            self.len_after_purge = self.by_identity.len();
-        }
         self.push_down(child, self.of(parent) + 1, parent.identity())
     }
 
@@ -145,7 +155,7 @@ impl Depths {
         if depth > MAX_NESTING {
             bail!(Execution, "containers nest more than {MAX_NESTING} deep");
         }
-        self.by_identity.insert(value.identity(), (value.into(), depth));
+        self.0.insert(value.identity(), depth);
         value.try_for_each_part(|part| self.push_down(part, depth + 1, new_parent))
     }
 }

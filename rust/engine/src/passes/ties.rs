@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::fresh::declares_its_aliases;
+use super::fresh::{declares_its_aliases, is_product};
 use super::patterns::{called_code, is_none};
-use crate::torch::{Block, Node, Type, TypeKind, Wire};
+use crate::torch::{Block, Node, Parameter, Type, TypeKind, Wire};
 
 /// How a value relates to lasting state.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
@@ -43,6 +43,11 @@ pub(super) fn ties_to_state<'g>(
             return ties.found;
         }
     }
+}
+
+/// Such a parameter, as the default of `dict.get`, may come back with no mark in the schema.
+fn is_generic(parameter: &Parameter) -> bool {
+    parameter.type_of().kind() == TypeKind::Other
 }
 
 fn is_container(wire: &Wire) -> bool {
@@ -134,10 +139,15 @@ impl<'g> Ties<'g> {
             match node.schema() {
                 Some(schema) if schema.returns().any(|result| result.is_aliased()) => {
                     schema.parameters().zip(node.inputs()).any(|(parameter, input)| {
-                        could_give(input) && (parameter.is_aliased() || can_hold_state(input))
+                        could_give(input)
+                            && (parameter.is_aliased()
+                                || is_generic(parameter)
+                                || can_hold_state(input))
                     })
                 }
-                Some(schema) if declares_its_aliases(schema) => false,
+                Some(schema) if declares_its_aliases(schema) || is_product(node) => false,
+                // The second operand gives only its dtype.
+                _ if kind == "aten::type_as" => node.input(0).is_some_and(could_give),
                 _ => !kind.ends_with("Construct") && node.inputs().any(could_give),
             }
         };

@@ -158,7 +158,7 @@ mod ffi {
         fn type_of(value: &IValue) -> Result<UniquePtr<Type>>;
         fn without_shapes(of: &Type) -> Result<UniquePtr<Type>>;
         fn any_type() -> UniquePtr<Type>;
-        fn string_list_type() -> UniquePtr<Type>;
+        fn any_list_type() -> UniquePtr<Type>;
         fn optional_number_type() -> UniquePtr<Type>;
         fn copy_type(of: &Type) -> UniquePtr<Type>;
         fn type_kind(of: &Type) -> &str;

@@ -52,6 +52,10 @@ impl Tensor {
             && self.f_allclose(other, 0.0, 0.0, true).unwrap_or(false)
     }
 
+    pub(crate) fn is_all_finite(&self) -> Result<bool> {
+        Ok(self.f_isfinite()?.f_all()?.f_int64_value(&[])? != 0)
+    }
+
     pub(crate) fn has_true(&self) -> Result<bool> {
         Ok(self.f_any()?.f_int64_value(&[])? != 0)
     }

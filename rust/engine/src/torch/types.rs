@@ -38,9 +38,8 @@ impl Type {
         bridge::any_type()
     }
 
-    /// `List[str]`.
-    pub fn strings() -> UniquePtr<Self> {
-        bridge::string_list_type()
+    pub fn list_of_any() -> UniquePtr<Self> {
+        bridge::any_list_type()
     }
 
     pub fn optional_number() -> UniquePtr<Self> {

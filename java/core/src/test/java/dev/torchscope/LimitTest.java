@@ -112,6 +112,30 @@ class LimitTest extends Balanced {
   }
 
   @Test
+  void deadContainersDoNotKeepTheirTensors() {
+    TorchModel model =
+        compile(
+            """
+            def forward(self, n: int):
+              alive = [[i] * 20 for i in range(300)]
+              for _ in range(n):
+                views = torch.ones(16, 1 << 14).unbind(0)
+                entry: Dict[str, Any] = {'views': views}
+                entries = [entry]
+              return len(alive)
+            """);
+    assertThat(model.forward(limited(4 << 20), 200).asLong()).isEqualTo(300);
+  }
+
+  /** Copying the list in each turn would outlast the timeout on every test. */
+  @Test
+  void concatenationStillReusesItsFirstList() {
+    TorchModel model = compile("def forward(self, n: int):\n  l = [0]\n  for i in range(n):\n    l = l + [i]\n  return len(l)");
+    assertThat(model.forward(limited(64 << 20), 1_000_000).asLong()).isEqualTo(1_000_001);
+    assertThatExceptionOfType(MemoryLimitException.class).isThrownBy(() -> model.forward(limited(8 << 20), 1_000_000));
+  }
+
+  @Test
   void anObjectsStringsAreChargedAsTheyGrow() {
     TorchModel model = load("objects.pt");
     TensorScope limited = limited(4 << 20);

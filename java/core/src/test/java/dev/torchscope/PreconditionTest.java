@@ -39,6 +39,9 @@ class PreconditionTest extends Balanced {
         Arguments.of(
             "torch.linalg.eigvals(torch.full([2, 2], math.nan))",
             "linalg_eigvals: the input must not hold infinity or NaN"),
+        Arguments.of("([1.0] * 20 + [math.nan]).sort(reverse=True)", "sort: a list with NaN"),
+        Arguments.of("torch.ones(20).unbind(0).sort(reverse=True)", "sort: equal tensors"),
+        Arguments.of("torch.roll(torch.ones(2), [1] * 25000, [0] * 25000)", "roll: there are 25000 shifts"),
         Arguments.of(
             "torch.grad([torch.ones(1).requires_grad_(True)], [torch.ones(1)])",
             "grad: the model computes a gradient"));

@@ -62,6 +62,8 @@ class StateTest extends Balanced {
         "torch.cartesian_prod([t])",
         "torch.flatten_dense_tensors([t])",
         "torch.lift(t)",
+        "torch.get({'other': torch.zeros([1])}, 'key', t)",
+        "torch.einsum('i->i', [t])",
         "torch._unsafe_view(t, [16])",
         "torch.set_(torch.zeros([1]), t)",
         "torch.wait(fork(self.own))",
@@ -84,6 +86,22 @@ class StateTest extends Balanced {
     float[] before = first.toFloatArray();
     model.forward(scope);
     assertThat(first.toFloatArray()).isEqualTo(before);
+  }
+
+  /** A result shares the model's storage only if no method is taken to write to that. */
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "torch.linear(x, self.matrix0)",
+        "torch.einsum('i,ij->j', [x, self.matrix0])",
+        "torch.type_as(torch.neg(x), self.matrix0)",
+        "torch.exp(self.bias1)"
+      })
+  void aWriteToANewTensorIsNoWriteToTheModel(String fresh) {
+    String method = "  def forward(self, x: Tensor):\n    return torch.add_(%s, 1), self.bias0\n";
+    TorchModel model = own(TorchModel.load(Fixtures.withMethods(Fixtures.path("parameters.pt"), method.formatted(fresh))));
+    model.forward(scope, scope.zeros(DType.FLOAT32, 16));
+    assertThat(NativeMemory.scopedBytes()).isEqualTo(2 * 16 * Float.BYTES);
   }
 
   @Test

@@ -6,6 +6,7 @@ import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.TorchValue;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.IntStream;
@@ -69,6 +70,8 @@ record Mutation(int position, String name, BiFunction<TensorScope, TorchValue, O
       default -> {
         List<Long> list = valid.asList().stream().map(TorchValue::asLong).toList();
         all.add(constant(position, List.of()));
+        all.add(constant(position, Collections.nCopies(30_000, 0L)));
+        all.add(constant(position, Collections.nCopies(30_000, 1L)));
         for (long value : INTEGERS) {
           all.add(constant(position, list.stream().map(any -> value).toList()));
           List<Long> edited = new ArrayList<>(list);

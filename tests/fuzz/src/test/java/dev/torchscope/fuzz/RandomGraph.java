@@ -16,6 +16,9 @@ import java.util.regex.Pattern;
  * any step can follow any other. In a template, {@code $a} is a recent variable and {@code $b} is
  * any. {@code SUM(…)} marks a result that depends on the order of a long sum, and {@code TERMS(…)}
  * marks what goes into one.
+ *
+ * <p>{@code FINITE(…)} marks the input of {@code gelu}. PyTorch itself turns infinity into NaN
+ * there in one memory layout, and leaves it in the other.
  */
 final class RandomGraph {
   private static final List<String> ACTIVATIONS =
@@ -27,7 +30,7 @@ final class RandomGraph {
           "torch.hardtanh_($a, -1., 2.)",
           "torch.leaky_relu($a, 0.1)",
           "torch.leaky_relu_($a, 0.)",
-          "torch.gelu($a)",
+          "torch.gelu(FINITE($a))",
           "torch.gelu($a, approximate='tanh')",
           "torch.silu_($a)",
           "torch.sigmoid($a)",
@@ -90,8 +93,8 @@ final class RandomGraph {
   private static final List<String> WRITES =
       List.of(
           "torch.copy_(torch.slice($a, 1, 0, 2), s)",
-          "torch.add_(torch.select($a, 1, 0), 1.)",
           "torch.fill_(torch.select($a, -1, 3), s)",
+          "torch.add_(torch.select($a, 1, 0), 1.)",
           "torch.mul_($b, 0.5)",
           "torch.add($b, 1., out=$a)",
           "kept.append($a)",
@@ -118,9 +121,13 @@ final class RandomGraph {
           if self.largest(t) > 1e35:
             ops.prim.RaiseException("a sum may overflow")
           return t
+        def FINITE(self, t: Tensor) -> Tensor:
+          if bool(torch.any(torch.gt(t, 1e38))):
+            ops.prim.RaiseException("the result depends on the layout")
+          return t
       """;
 
-  private static final Pattern MARK = Pattern.compile("\\b(SUM|TERMS)\\(");
+  private static final Pattern MARK = Pattern.compile("\\b(SUM|TERMS|FINITE)\\(");
 
   private final SplittableRandom random;
   private final StringBuilder source = new StringBuilder();
@@ -169,7 +176,12 @@ final class RandomGraph {
   private void steps(int count) {
     for (int step = 0; step < count; step++) {
       switch (random.nextInt(20)) {
-        case 0, 1, 2, 3, 4, 5 -> convolution();
+        case 0, 1, 2, 3, 4 -> convolution();
+        case 5 -> {
+          convolution();
+          line(fill(pick(chance(60) ? WRITES.subList(0, 2) : WRITES)));
+          convolution();
+        }
         case 6, 7 -> linear();
         case 8, 9 -> attention();
         case 10, 11 -> assign(pick(OTHERS));
@@ -188,21 +200,25 @@ final class RandomGraph {
     if (indent.length() > 6) {
       return;
     }
-    if (chance(50)) {
+    if (chance(70)) {
       convolution();
     }
     String before = last();
-    assign(before);
+    assign(chance(40) ? before : "torch.zeros_like(x)");
     String carried = last();
     List<String> outer = variables;
+    if (chance(50)) {
+      // What is only used inside has a single use in the code, and many when it runs.
+      outer.remove(before);
+    }
     for (String header : headers) {
       line(header);
       indent += "  ";
       variables = new ArrayList<>(outer);
-      if (chance(50)) {
+      if (chance(70)) {
         variables.add(before);
       }
-      if (chance(40)) {
+      if (chance(60)) {
         assign(chance(50) ? "torch.mul_($a, 0.9)" : pick(ACTIVATIONS));
         line(fill(pick(WRITES)));
       }

@@ -67,7 +67,7 @@ record RandomRequest(Image x, Image y, float s, int n) {
             List.of(1L, batch, 16L, height, 16L));
     List<Long> otherShape =
         pick(random, 92, shape, List.of(1L, 16L, 1L, 16L), List.of(16L, 1L, 1L));
-    float s = random.nextInt(4) > 0 ? 0.75f : EXTREMES.get(random.nextInt(EXTREMES.size()));
+    float s = pick(random, 70, 0.75f, Float.NaN, EXTREMES.get(random.nextInt(EXTREMES.size())));
     return new RandomRequest(
         Image.of(shape, random), Image.of(otherShape, random), s, random.nextInt(4));
   }
