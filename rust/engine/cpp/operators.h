@@ -31,9 +31,9 @@ using Hook = rust::Fn<std::unique_ptr<IValue>(size_t, const Values&)>;
 inline void intercept_operators(rust::Fn<size_t(const c10::FunctionSchema&)> choose, Hook before, Hook after) {
   using torch::jit::Operator;
   for (const auto& overload : torch::jit::getAllOperators()) {
-    auto schema = overload->schema();
-    size_t id = overload->hasOperation() && !schema.is_vararg() ? choose(schema) : 0;
+    size_t id = overload->hasOperation() && !overload->schema().is_vararg() ? choose(overload->schema()) : 0;
     if (id == 0) continue;
+    auto schema = overload->schema();
     auto hooked = [=, original = overload->getOperation()](Values& stack) mutable {
       if (auto error = before(id, stack)) throw std::runtime_error(error->toStringRef());
       original(stack);

@@ -51,7 +51,7 @@ fn cause_first(message: &str) -> String {
     // The cause is the first line to start with an exception's class. Lines of source start with
     // spaces or with `def`.
     let names_class = |line: &str| {
-        line.split_once(": ").is_some_and(|(class, _)| {
+        line.split_once(':').is_some_and(|(class, _)| {
             class.chars().all(|c| c.is_alphanumeric() || "._".contains(c))
         })
     };
@@ -61,7 +61,9 @@ fn cause_first(message: &str) -> String {
     let cause =
         cause.strip_prefix("RuntimeError: ").or(cause.strip_prefix("builtins.")).unwrap_or(cause);
     // A forked task's failure has a preamble and a traceback of its own.
-    format!("{}\n\n{}", cause_first(cause.trim()), traceback.trim()).trim().into()
+    format!("{}\n\n{}", cause_first(cause.trim().trim_end_matches(':')), traceback.trim())
+        .trim()
+        .into()
 }
 
 impl From<cxx::Exception> for Error {

@@ -4,6 +4,7 @@
 //! graph alone where it cannot tell that the result, its aliases and its layout stay the same.
 
 mod attention;
+pub(crate) mod bools;
 mod checkpoints;
 mod containers;
 mod devices;
@@ -24,16 +25,20 @@ use std::sync::Arc;
 use crate::Result;
 use crate::footprint::Footprint;
 use crate::kernels::{self, Layer, Registration};
-use crate::torch::{Device, Function, Graph, Module, Primitive, Value, register_primitives};
+use crate::torch::{
+    Device, Function, Graph, Module, Primitive, Value, intercept_operators, register_primitives,
+};
 pub(crate) use containers::end_call;
 pub(crate) use devices::SavedOn;
 use effects::Effects;
 
 pub(crate) fn install() -> Result<()> {
-    register_primitives(PRIMITIVES)
+    register_primitives(PRIMITIVES)?;
+    intercept_operators::<bools::Conversion>()
 }
 
 static PRIMITIVES: &[&Primitive] = &[
+    &bools::AS_NUMBER,
     &containers::NEST,
     &containers::FORGET,
     &containers::BEFORE_TO_LIST,

@@ -12,6 +12,9 @@ use crate::error::bail;
 
 /// Where a record's name starts in its own header.
 const NAME_OFFSET: u64 = 30;
+/// Where its DOS attributes are in its entry of the directory.
+const ATTRIBUTES_OFFSET: u64 = 38;
+const FOLDER: u8 = 0x10;
 const BUFFER: usize = 256 << 10;
 
 pub(super) fn verify(path: &Path) -> Result<()> {
@@ -31,6 +34,12 @@ fn read_all(path: &Path) -> io::Result<()> {
         file.read_exact_at(&mut second_name, record.header_start() + NAME_OFFSET)?;
         if second_name != name {
             return Err(damaged("has two names"));
+        }
+        // libtorch reads nothing of a record that is marked as a folder, and reports success.
+        let mut attributes = [0];
+        file.read_exact_at(&mut attributes, record.central_header_start() + ATTRIBUTES_OFFSET)?;
+        if attributes[0] & FOLDER != 0 && record.size() > 0 {
+            return Err(damaged("is marked as a folder"));
         }
         // PyTorch writes 0 when it has been told to compute no checksums.
         if record.crc32() != 0 {

@@ -6,7 +6,7 @@
 
 use std::f64::consts;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
 use crate::Result;
 use crate::error::bail;
@@ -21,17 +21,17 @@ const MATH: &str = include_str!("python_names/math.torchscript");
 const FUNCTIONAL_OPERATORS: &str = "\
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d \
     bilinear celu_ channel_shuffle conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d \
-    conv_transpose3d cosine_similarity elu_ gelu glu group_norm hardshrink hardtanh_ layer_norm \
+    conv_transpose3d cosine_similarity elu_ gelu glu hardshrink hardtanh_ layer_norm \
     leaky_relu_ linear max_pool1d max_pool1d_with_indices max_pool2d max_pool2d_with_indices \
     max_pool3d max_pool3d_with_indices native_channel_shuffle one_hot pad pairwise_distance pdist \
     pixel_shuffle pixel_unshuffle prelu relu_ rms_norm rrelu_ scaled_dot_product_attention selu_ \
     sigmoid softplus softshrink tanh threshold_";
 
-const MATH_OPERATORS: &str = "copysign degrees fabs frexp gcd isfinite isinf isnan modf radians";
-
-/// Operators that have the name of something else in `torch`, such as a module.
-const NOT_IN_TORCH: &str =
-    "Generator cpu cuda initial_seed qscheme quantized_gru quantized_lstm random save seed";
+/// Operators that have the name of something else in `torch`: a module, or a loss that Python does
+/// not reduce by default.
+const NOT_IN_TORCH: &str = "Generator cpu cuda initial_seed qscheme quantized_gru quantized_lstm random \
+    save seed binary_cross_entropy_with_logits cosine_embedding_loss hinge_embedding_loss kl_div \
+    margin_ranking_loss triplet_margin_loss";
 
 fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|known| known == name)
@@ -64,7 +64,7 @@ impl Globals for PythonNames {
             ["math" | "torch", "e"] => constant(consts::E),
             ["math" | "torch", "inf"] => constant(f64::INFINITY),
             ["math" | "torch", "nan"] => constant(f64::NAN),
-            ["math", name] if is_among(name, MATH_OPERATORS) => operator(name),
+            ["math", name @ "gcd"] => operator(name),
             ["math", name] => defined(name, MATH),
             ["warnings", name @ "warn"]
             | ["torch", "jit", name @ ("wait" | "is_scripting" | "_unwrap_optional")] => {
@@ -136,12 +136,22 @@ pub(super) fn check_import(line: &str) -> Result<()> {
 
 /// Refuses `x.view(dtype)`. To the compiler a dtype is an integer, which it would take for a size.
 pub(super) fn check_views(source: &str) -> Result<()> {
-    let pattern = Regex::new(r"(?m)^[^#\n]*\.view\(\s*(?:torch\.(\w+)|[\w.]+\.dtype)\s*\)")
-        .expect("the pattern is valid");
-    let names_dtype =
-        |found: Captures| found.get(1).is_none_or(|name| DType::named(name.as_str()).is_some());
-    if pattern.captures_iter(source).any(names_dtype) {
-        bail!(Load, "view cannot take a dtype in TorchScript. Convert the values with to(dtype).");
+    let pattern = |text| Regex::new(text).expect("the patterns here are valid");
+    let is_dtype = |text: &str| {
+        text.ends_with(".dtype")
+            || text.strip_prefix("torch.").is_some_and(|name| DType::named(name).is_some())
+    };
+    let assignments = pattern(r"(?m)^\s*(\w+)\s*=\s*(\S+)\s*$");
+    let assignments = assignments.captures_iter(source).map(|found| found.extract().1);
+    let variables: Vec<_> =
+        assignments.filter(|[_, value]| is_dtype(value)).map(|[name, _]| name).collect();
+    for found in pattern(r"\.view\(\s*((?:[\w.\[\]]|\(\))+)[\s,]*\)").captures_iter(source) {
+        if is_dtype(&found[1]) || variables.contains(&&found[1]) {
+            bail!(
+                Load,
+                "view cannot take a dtype in TorchScript. Convert the values with to(dtype)."
+            );
+        }
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use super::python_names::{self, PythonNames};
 use crate::Result;
 use crate::error::bail;
+use crate::passes::bools;
 use crate::torch::Module;
 
 /// The compiler recurses once for each level of nesting, and a level can take one character.
@@ -34,12 +35,17 @@ pub(super) fn compile(source: &str) -> Result<Module> {
     }
     python_names::check_views(&source)?;
     let module =
-        Module::compile::<PythonNames>(&source).or_else(|error| match line_of(&error.message) {
-            Some(line) => bail!(Load, "line {line}: {error}"),
-            None => Err(error),
-        })?;
+        bools::unfolded(|| Module::compile::<PythonNames>(&source)).or_else(
+            |error| match line_of(&error.message) {
+                Some(line) => bail!(Load, "line {line}: {error}"),
+                None => Err(error),
+            },
+        )?;
     for method in module.methods() {
-        method.source()?.walk().into_iter().try_for_each(python_names::check_method)?;
+        for node in method.source()?.walk() {
+            python_names::check_method(node)?;
+            bools::restore(node)?;
+        }
     }
     Ok(module)
 }

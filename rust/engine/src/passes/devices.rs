@@ -1,7 +1,7 @@
 //! Lets a model run on another device than the one that it was traced on.
 
-use super::patterns::constant;
-use crate::torch::{Device, Node, Primitive, Type, TypeKind, Value, Wire};
+use super::patterns::{constant, is_none};
+use crate::torch::{Device, Node, Primitive, Value, Wire};
 use crate::{Result, cuda};
 
 /// Where a file's weights were.
@@ -26,69 +26,53 @@ pub(super) fn retarget(nodes: &[&Node], device: Device, saved_on: Option<SavedOn
     let every_gpu_follows =
         saved_on == Some(SavedOn::Gpu) || (saved_on.is_some() && !cuda::has_gpu());
     for node in nodes {
-        if every_gpu_follows {
-            replace_gpus(node, device)?;
-        }
         if device.is_cuda() {
             fetch_lengths(node)?;
         }
-        // Tracing writes the device into every operator that makes or moves a tensor.
+        if every_gpu_follows && node.kind() == "aten::cuda" {
+            replace_cuda_call(node, device)?;
+        }
         let Some(named) = node.argument("device") else { continue };
-        let follows_model = match constant_device(named) {
-            Some(Device::CPU) => device.is_cuda() && saved_on != Some(SavedOn::Gpu),
-            other => other.is_some() && saved_on.is_some(),
+        // Tracing writes the device into every operator that makes or moves a tensor.
+        let replacement = match constant_device(named) {
+            Some(Device::CPU)
+                if device.is_cuda() && saved_on != Some(SavedOn::Gpu) && looks_traced(node) =>
+            {
+                node.insert_constant(device)?
+            }
+            Some(other)
+                if other.is_cuda()
+                    && (every_gpu_follows || (saved_on.is_some() && looks_traced(node))) =>
+            {
+                node.insert_constant(device)?
+            }
+            None if every_gpu_follows
+                && !is_none(named)
+                && named.producer().kind() != "prim::device" =>
+            {
+                node.insert(
+                    FOLLOW_MODEL.kind(),
+                    &[named, node.insert_constant(device)?],
+                    named.type_of(),
+                    node,
+                )?
+            }
+            _ => continue,
         };
-        if follows_model
-            && looks_traced(node)
-            && let Some(position) = node.inputs().position(|input| input == named)
-        {
-            node.replace_input(position, node.insert_constant(device)?)?;
+        if let Some(position) = node.inputs().position(|input| input == named) {
+            node.replace_input(position, replacement)?;
         }
     }
     Ok(())
 }
 
-/// Covers `cuda()`, and each device that comes from the code or an attribute and not from a caller.
-fn replace_gpus(node: &Node, device: Device) -> Result<()> {
-    let Some(output) = node.output() else { return Ok(()) };
-    let after = node.next();
-    let replacement = match node.input(0) {
-        Some(tensor) if node.kind() == "aten::cuda" => {
-            let options = [device.into(), Value::none(), false.into(), false.into()];
-            let options = options.into_iter().map(|option| after.insert_constant(option));
-            let inputs: Vec<_> = [Ok(tensor)].into_iter().chain(options).collect::<Result<_>>()?;
-            after.insert("aten::to", &inputs, output.type_of(), node)?
-        }
-        _ if is_device(output.type_of()) && is_the_models(output) => {
-            match constant_device(output) {
-                Some(Device::CPU) => return Ok(()),
-                Some(_) => after.insert_constant(device)?,
-                None => {
-                    let inputs = [output, after.insert_constant(device)?];
-                    after.insert(FOLLOW_MODEL.kind(), &inputs, output.type_of(), node)?
-                }
-            }
-        }
-        _ => return Ok(()),
-    };
-    let others = output.uses().into_iter().filter(|&(user, _)| user != replacement.producer());
-    others.into_iter().try_for_each(|(user, position)| user.replace_input(position, replacement))
-}
-
-fn is_device(of: &Type) -> bool {
-    of.kind() == TypeKind::Device
-        || (of.kind() == TypeKind::Optional && of.contained().into_iter().any(is_device))
-}
-
-fn is_the_models(value: &Wire) -> bool {
-    let node = value.producer();
-    match node.kind() {
-        "prim::Constant" | "prim::GetAttr" => true,
-        "aten::device" | "aten::__getitem__" | "prim::TupleIndex" | "prim::unchecked_cast" => {
-            node.input(0).is_some_and(is_the_models)
-        }
-        _ => false,
-    }
+/// Makes `x.cuda()` mean `x.to(device)`.
+fn replace_cuda_call(node: &Node, device: Device) -> Result<()> {
+    let (Some(tensor), Some(output)) = (node.input(0), node.output()) else { return Ok(()) };
+    let options = [device.into(), Value::none(), false.into(), false.into()]
+        .map(|option| node.insert_constant(option));
+    let inputs: Vec<_> = [Ok(tensor)].into_iter().chain(options).collect::<Result<_>>()?;
+    output.replace_uses(node.insert("aten::to", &inputs, output.type_of(), node)?)
 }
 
 /// A saved file spells a constant as `torch.device("cuda:0")`. Any GPU counts as the first here.

@@ -32,7 +32,8 @@ final class Cache {
   /** libtorch looks for libraries two folders above its own, which must still be ours. */
   private static final String LIBRARIES = "native/lib";
 
-  private static final int WRITABLE_BY_OTHERS = 0b010_010;
+  private static final int WRITABLE_BY_GROUP = 0b010_000;
+  private static final int WRITABLE_BY_ALL = 0b010;
   private static final int STICKY = 1 << 9;
 
   private Cache() {}
@@ -111,20 +112,21 @@ final class Cache {
 
   /**
    * Whoever can write any folder above a library can replace it. But a volume is only as open as
-   * its container, and a folder that the user has named is theirs to judge.
+   * its container, and the mode of a folder that the user has named is theirs to judge.
    */
   private static void requirePrivate(Path folder, Path own, int user) throws IOException {
-    boolean isNamed = System.getProperty(PROPERTY) != null;
     for (Path step = folder; step != null; step = step.getParent()) {
-      boolean isSafe =
-          step.startsWith(own)
-              ? isPrivate(step, user, 0)
-              // In a sticky folder, such as /tmp, others cannot move what is ours.
-              : isNamed || isPrivate(step, user, STICKY) || isMountPoint(step);
-      if (!isSafe) {
+      // In a sticky folder, such as /tmp, others cannot move what is ours.
+      boolean mayBeOpen =
+          !step.startsWith(own) && (isNamed() || (mode(step) & STICKY) != 0 || isMountPoint(step));
+      if (!(mayBeOpen ? isOursOrRoots(step, user) : isPrivate(step, user))) {
         throw new IOException(step + " can be written by another user");
       }
     }
+  }
+
+  private static boolean isNamed() {
+    return System.getProperty(PROPERTY) != null;
   }
 
   private static boolean isMountPoint(Path folder) throws IOException {
@@ -134,11 +136,21 @@ final class Cache {
         .anyMatch(mount -> mount.split(" ", 6)[4].equals(field));
   }
 
-  private static boolean isPrivate(Path path, int user, int excuse) throws IOException {
+  /**
+   * Images for OpenShift, and volumes with an {@code fsGroup}, give the group the owner's rights.
+   */
+  private static boolean isPrivate(Path path, int user) throws IOException {
+    int forbidden = isNamed() ? WRITABLE_BY_ALL : WRITABLE_BY_ALL | WRITABLE_BY_GROUP;
+    return isOursOrRoots(path, user) && (mode(path) & forbidden) == 0;
+  }
+
+  private static boolean isOursOrRoots(Path path, int user) throws IOException {
     int owner = (Integer) Files.getAttribute(path, "unix:uid");
-    int mode = (Integer) Files.getAttribute(path, "unix:mode");
-    return (owner == user || owner == 0)
-        && ((mode & WRITABLE_BY_OTHERS) == 0 || (mode & excuse) != 0);
+    return owner == user || owner == 0;
+  }
+
+  private static int mode(Path path) throws IOException {
+    return (Integer) Files.getAttribute(path, "unix:mode");
   }
 
   private static boolean isComplete(Bundle bundle, Path folder, int user) throws IOException {
@@ -151,7 +163,7 @@ final class Cache {
   }
 
   private static boolean isIntact(Path file, long size, int user) throws IOException {
-    return Files.isExecutable(file) && Files.size(file) == size && isPrivate(file, user, 0);
+    return Files.isExecutable(file) && Files.size(file) == size && isPrivate(file, user);
   }
 
   /**

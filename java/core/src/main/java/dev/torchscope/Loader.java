@@ -87,8 +87,12 @@ final class Loader {
           null);
     }
     Path folder = Cache.unpack(bridge);
-    for (int turn = 1; turn < LINKS_MADE_AHEAD && Files.isWritable(folder); turn++) {
-      nameFor(folder, turn);
+    try {
+      for (int turn = 1; turn < LINKS_MADE_AHEAD; turn++) {
+        nameFor(folder, turn);
+      }
+    } catch (IOException readOnlyOrWithoutLinks) {
+      // The first class loader needs none.
     }
     loadUnlessLoaded(folder.resolve(PRELOAD));
     if (other.isEmpty()) {

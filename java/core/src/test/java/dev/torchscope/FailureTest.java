@@ -33,6 +33,13 @@ def forward(self, x):
   }
 
   @Test
+  void anExceptionWithNoTextStartsWithItsClass() {
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> compile("def forward(self): raise ValueError()").forward(scope))
+        .withMessageStartingWith("ValueError\n\nTraceback");
+  }
+
+  @Test
   void aPanicIsAnException() {
     assertThatExceptionOfType(TorchScopeException.class)
         .isThrownBy(Native::panic)

@@ -18,11 +18,9 @@ class FusionTest extends Balanced {
       "y = torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1])";
 
   private TorchModel withBody(Optimization optimization, String... lines) {
-    String method = "  def forward(self, x: Tensor):\n    " + String.join("\n    ", lines) + "\n";
     return own(
         TorchModel.load(
-            Fixtures.withMethods(Fixtures.path("parameters.pt"), method),
-            ModelOptions.defaults().withOptimization(optimization)));
+            Fixtures.withForward(lines), ModelOptions.defaults().withOptimization(optimization)));
   }
 
   private Tensor assertSameAsNone(Tensor input, String... lines) {

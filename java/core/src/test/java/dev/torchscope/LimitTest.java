@@ -130,9 +130,18 @@ class LimitTest extends Balanced {
   /** Copying the list in each turn would outlast the timeout on every test. */
   @Test
   void concatenationStillReusesItsFirstList() {
-    TorchModel model = compile("def forward(self, n: int):\n  l = [0]\n  for i in range(n):\n    l = l + [i]\n  return len(l)");
+    TorchModel model =
+        compile(
+            """
+            def forward(self, n: int):
+              l = [0]
+              for i in range(n):
+                l = l + [i]
+              return len(l)
+            """);
     assertThat(model.forward(limited(64 << 20), 1_000_000).asLong()).isEqualTo(1_000_001);
-    assertThatExceptionOfType(MemoryLimitException.class).isThrownBy(() -> model.forward(limited(8 << 20), 1_000_000));
+    assertThatExceptionOfType(MemoryLimitException.class)
+        .isThrownBy(() -> model.forward(limited(8 << 20), 1_000_000));
   }
 
   @Test

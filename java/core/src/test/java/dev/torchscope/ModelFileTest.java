@@ -14,6 +14,8 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Files that are damaged, or were made for another device. */
 class ModelFileTest extends Balanced {
@@ -44,6 +46,30 @@ class ModelFileTest extends Balanced {
       }
     }
     assertThat(refused).isPositive();
+  }
+
+  @Test
+  void aWeightThatIsMarkedAsAFolderIsRefused() throws IOException {
+    byte[] file = Files.readAllBytes(Fixtures.path("mlp-scripted.pt"));
+    String text = new String(file, ISO_8859_1);
+    file[text.lastIndexOf("PK\1\2", text.lastIndexOf("/data/0")) + 38] ^= 0x10;
+    assertThatExceptionOfType(ModelLoadException.class)
+        .isThrownBy(() -> TorchModel.load(new ByteArrayInputStream(file)))
+        .withMessageContaining("damaged");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "torch.to(x, torch.device('cuda' if torch.dim(x) > 0 else 'cpu'))",
+        "torch.to(x, torch.device('cuda:{}'.format(torch.dim(x))))",
+        "torch.mul(x, 100) if ops.prim.device(x) == torch.device('cuda:0') else x",
+        "x if ops.prim.is_meta(torch.empty([1], device=torch.device('meta'))) else torch.neg(x)"
+      })
+  void aGpuIsReplacedWhereItIsUsedAndNowhereElse(String result) {
+    TorchModel model = own(TorchModel.load(Fixtures.withForward("return " + result)));
+    assertThat(model.forward(scope, scope.tensor(new float[] {1, 2})).asTensor().toFloatArray())
+        .containsExactly(1, 2);
   }
 
   @Test
@@ -88,12 +114,9 @@ class ModelFileTest extends Balanced {
     assertThatExceptionOfType(ModelLoadException.class)
         .isThrownBy(() -> TorchModel.load(new ByteArrayInputStream(flatbuffer)))
         .withMessageContainingAll("flatbuffer", "save method");
-    String optimized =
-        "  def forward(self, x: Tensor):\n"
-            + "    return ops.prepacked.linear_clamp_run(x, self.bias0)\n";
+    String optimized = "return ops.prepacked.linear_clamp_run(x, self.bias0)";
     assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(
-            () -> TorchModel.load(Fixtures.withMethods(Fixtures.path("parameters.pt"), optimized)))
+        .isThrownBy(() -> TorchModel.load(Fixtures.withForward(optimized)))
         .withMessageContainingAll("optimize_for_mobile", "without that step");
   }
 }

@@ -16,6 +16,7 @@ class PreconditionTest extends Balanced {
   private static final String LSTM =
       "torch.lstm(torch.ones(%s), [torch.ones(1, 1, 64)] * 2, [torch.ones(256, 8), torch.ones(256,"
           + " 64)], False, 1, 0., False, False, False)";
+  private static final String SORTED = "[(l.sort(reverse=True), l) for l in [%s]]";
   private static final String IDS = "torch.tensor([1, 2, 4, 5])";
 
   static Stream<Arguments> faults() {
@@ -39,9 +40,10 @@ class PreconditionTest extends Balanced {
         Arguments.of(
             "torch.linalg.eigvals(torch.full([2, 2], math.nan))",
             "linalg_eigvals: the input must not hold infinity or NaN"),
-        Arguments.of("([1.0] * 20 + [math.nan]).sort(reverse=True)", "sort: a list with NaN"),
-        Arguments.of("torch.ones(20).unbind(0).sort(reverse=True)", "sort: equal tensors"),
-        Arguments.of("torch.roll(torch.ones(2), [1] * 25000, [0] * 25000)", "roll: there are 25000 shifts"),
+        Arguments.of(SORTED.formatted("[1.0] * 20 + [math.nan]"), "sort: a list with NaN"),
+        Arguments.of(SORTED.formatted("torch.ones(20).unbind(0)"), "sort: equal tensors"),
+        Arguments.of(
+            "torch.roll(torch.ones(2), [1] * 25000, [0] * 25000)", "roll: there are 25000 shifts"),
         Arguments.of(
             "torch.grad([torch.ones(1).requires_grad_(True)], [torch.ones(1)])",
             "grad: the model computes a gradient"));

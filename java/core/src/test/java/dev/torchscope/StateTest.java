@@ -80,8 +80,7 @@ class StateTest extends Balanced {
             return t
         """
             .formatted(alias);
-    TorchModel model =
-        own(TorchModel.load(Fixtures.withMethods(Fixtures.path("parameters.pt"), methods)));
+    TorchModel model = own(TorchModel.load(Fixtures.withMethods(methods)));
     Tensor first = model.forward(scope).asTensor();
     float[] before = first.toFloatArray();
     model.forward(scope);
@@ -98,8 +97,10 @@ class StateTest extends Balanced {
         "torch.exp(self.bias1)"
       })
   void aWriteToANewTensorIsNoWriteToTheModel(String fresh) {
-    String method = "  def forward(self, x: Tensor):\n    return torch.add_(%s, 1), self.bias0\n";
-    TorchModel model = own(TorchModel.load(Fixtures.withMethods(Fixtures.path("parameters.pt"), method.formatted(fresh))));
+    TorchModel model =
+        own(
+            TorchModel.load(
+                Fixtures.withForward("return torch.add_(" + fresh + ", 1), self.bias0")));
     model.forward(scope, scope.zeros(DType.FLOAT32, 16));
     assertThat(NativeMemory.scopedBytes()).isEqualTo(2 * 16 * Float.BYTES);
   }

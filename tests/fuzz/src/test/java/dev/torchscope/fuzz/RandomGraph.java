@@ -169,8 +169,7 @@ final class RandomGraph {
 
   private static TorchModel load(String methods, Optimization optimization) {
     return TorchModel.load(
-        Fixtures.withMethods(Fixtures.path("parameters.pt"), methods),
-        ModelOptions.defaults().withOptimization(optimization));
+        Fixtures.withMethods(methods), ModelOptions.defaults().withOptimization(optimization));
   }
 
   private void steps(int count) {

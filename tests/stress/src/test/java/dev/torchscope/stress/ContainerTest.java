@@ -101,6 +101,14 @@ class ContainerTest {
   }
 
   @Test
+  void refusesAFolderThatAnotherUserOwns() throws Exception {
+    Path planted =
+        Files.setAttribute(Files.createDirectory(image.resolve("planted")), "unix:uid", 12345);
+    assertThat(Jvm.start(List.of("-Dtorchscope.cache=" + planted), LoaderTest.class).finish(1))
+        .contains(planted + " can be written by another user");
+  }
+
+  @Test
   void survivesALimitOnThreads() throws Exception {
     List<String> limited = new ArrayList<>(AS_STRANGER);
     limited.addAll(List.of("prlimit", "--nproc=60"));

@@ -55,14 +55,20 @@ public final class Fixtures {
   }
 
   /**
-   * A copy of a model of one class with other methods. They are written as in a saved file:
-   * indented by two spaces, with {@code torch.NAME} for each operator.
+   * A file with the weights of {@code parameters.pt} and these methods. They are written as in a
+   * saved file: indented by two spaces, with {@code torch.NAME} for each operator.
    */
-  public static InputStream withMethods(Path model, String methods) {
+  public static InputStream withMethods(String methods) {
     return edited(
-        model,
+        path("parameters.pt"),
         (name, code) ->
             name.endsWith(".py") ? code.substring(0, code.indexOf("  def ")) + methods : code);
+  }
+
+  /** As {@link #withMethods}, given the body of {@code forward(self, x)}. */
+  public static InputStream withForward(String... lines) {
+    return withMethods(
+        "  def forward(self, x: Tensor):\n    " + String.join("\n    ", lines) + "\n");
   }
 
   public static TorchModel load(String name) {
