@@ -42,7 +42,7 @@ tasks.register<Test>("realPackages") {
 }
 
 tasks.register<Test>("soak") {
-    description = "Runs the memory scenarios at full length, which takes about 50 minutes with the chart."
+    description = "Runs the memory scenarios at full length, which takes about an hour with the chart."
     dependsOn(":exportRealModels")
     filter.includeTestsMatching("*SoakTest")
     systemProperty("junit.jupiter.execution.timeout.default", "30m")

@@ -6,7 +6,7 @@
 mod attention;
 pub(crate) mod bools;
 mod checkpoints;
-mod containers;
+mod counting;
 mod devices;
 mod effects;
 mod freeze;
@@ -14,6 +14,7 @@ mod fresh;
 mod fuse;
 mod hooks;
 mod layout;
+mod nesting;
 mod patterns;
 mod scalars;
 mod ties;
@@ -28,9 +29,9 @@ use crate::kernels::{self, Layer, Registration};
 use crate::torch::{
     Device, Function, Graph, Module, Primitive, Value, intercept_operators, register_primitives,
 };
-pub(crate) use containers::end_call;
 pub(crate) use devices::SavedOn;
 use effects::Effects;
+pub(crate) use nesting::end_call;
 
 pub(crate) fn install() -> Result<()> {
     register_primitives(PRIMITIVES)?;
@@ -39,11 +40,11 @@ pub(crate) fn install() -> Result<()> {
 
 static PRIMITIVES: &[&Primitive] = &[
     &bools::AS_NUMBER,
-    &containers::NEST,
-    &containers::FORGET,
-    &containers::BEFORE_TO_LIST,
-    &containers::BEFORE_FORMAT,
-    &containers::COUNT,
+    &nesting::NEST,
+    &nesting::FORGET,
+    &counting::BEFORE_TO_LIST,
+    &counting::BEFORE_FORMAT,
+    &counting::COUNT,
     &devices::FOLLOW_MODEL,
     &hooks::UNLESS_NONE,
     &checkpoints::CHECKPOINT,
@@ -89,7 +90,8 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     module.for_each_function(|function| {
         let nodes = function.source()?.walk();
         checkpoints::insert(&nodes, settings.device)?;
-        changes_open_container |= containers::guard(&nodes)?;
+        counting::insert(&nodes)?;
+        changes_open_container |= nesting::guard(&nodes)?;
         devices::retarget(&nodes, settings.device, settings.saved_on)?;
         constants.extend(nodes.into_iter().filter_map(patterns::constant_value));
         Ok(())
@@ -106,7 +108,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
             None
         };
         if changes_open_container {
-            containers::note_inputs(graph.body())?;
+            nesting::note_inputs(graph.body())?;
         }
         let effects = Effects::of(&graph, module, true)?;
         methods.push((function, Prepared { graph, effects, kernels: Vec::new(), result_type }));

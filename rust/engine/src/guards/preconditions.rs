@@ -68,7 +68,9 @@ static TABLE: &[Precondition] = &[
     row(BATCH_NORMS, "input", shapes::one_value_for_each_channel),
     row("_scaled_dot_product_flash_attention_for_cpu", "query", shapes::attention),
     row("combinations", "r", shapes::combination_length),
-    row("roll", "shifts", shapes::few_shifts),
+    row("roll", "shifts", shapes::few_dimensions),
+    row("repeat", "repeats", shapes::few_dimensions),
+    row("tile", "dims", shapes::few_dimensions),
     row(PADS, "pad", shapes::moderate_padding),
     row(PADS, "padding", shapes::moderate_padding),
     row(TRANSPOSED_CONVOLUTIONS, "stride", shapes::moderate_stride),
@@ -78,7 +80,7 @@ static TABLE: &[Precondition] = &[
 
     row("replace", "old", text::something_to_find),
     row("count", "substr", text::something_to_find),
-    row("rsplit", "separator", text::something_to_find),
+    row("split rsplit", "separator", text::something_to_find),
     row("center ljust rjust zfill", "width", text::width),
 
     row("grad", "outputs", no_gradients),

@@ -71,9 +71,10 @@ pub(super) fn moderate_stride(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// It recurses once for each.
-pub(super) fn few_shifts(arguments: &Arguments) -> Result<()> {
-    let shifts = arguments.get("shifts").map_or(0, IValue::length);
-    require!(arguments, shifts <= 64, "there are {shifts} shifts, and the limit is 64");
+/// The second argument has an element for each dimension. `roll` recurses for each, and the time
+/// that `repeat` takes grows with the cube of their number.
+pub(super) fn few_dimensions(arguments: &Arguments) -> Result<()> {
+    let count = arguments.at(1).map_or(0, IValue::length);
+    require!(arguments, count <= 64, "there are {count} dimensions, and the limit is 64");
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! A `tch` tensor that threads can share, with the facts that `tch` lacks.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
@@ -8,69 +7,10 @@ use std::ptr::{self, NonNull};
 use cxx::UniquePtr;
 
 use super::bridge::{self, RawTensor};
+use super::storage::StorageView;
+use super::{DType, Device};
 use crate::Result;
 use crate::error::bail;
-
-/// libtorch's `ScalarType` code. `tch::Kind` lacks several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DType(pub i8);
-
-impl DType {
-    pub const UINT8: Self = Self(0);
-    pub const INT32: Self = Self(3);
-    pub const INT64: Self = Self(4);
-    pub const FLOAT32: Self = Self(6);
-    pub const BOOL: Self = Self(11);
-
-    /// By its name in Python.
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Some(Self(match name {
-            "uint8" => 0,
-            "int8" => 1,
-            "int16" | "short" => 2,
-            "int32" | "int" => 3,
-            "int64" | "long" => 4,
-            "float16" | "half" => 5,
-            "float32" | "float" => 6,
-            "float64" | "double" => 7,
-            "complex32" | "chalf" => 8,
-            "complex64" | "cfloat" => 9,
-            "complex128" | "cdouble" => 10,
-            "bool" => 11,
-            "qint8" => 12,
-            "quint8" => 13,
-            "bfloat16" => 15,
-            "float8_e5m2" => 23,
-            "float8_e4m3fn" => 24,
-            "uint16" => 27,
-            "uint32" => 28,
-            "uint64" => 29,
-            _ => return None,
-        }))
-    }
-
-    pub fn size(self) -> Result<usize> {
-        Ok(bridge::element_size(self.0)?)
-    }
-}
-
-/// A CUDA device's index, -1 for the CPU, or -2 for anything else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Device(pub i8);
-
-impl Device {
-    pub const CPU: Self = Self(-1);
-
-    pub fn is_cuda(self) -> bool {
-        self.0 >= 0
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_cuda() { write!(out, "cuda:{}", self.0) } else { out.write_str("cpu") }
-    }
-}
 
 /// Keeps memory that a tensor borrows valid until it is dropped.
 pub type Lender = Box<dyn Send>;
@@ -262,50 +202,6 @@ pub(crate) trait Element: Copy {}
 impl Element for u8 {}
 impl Element for f32 {}
 impl Element for i64 {}
-
-/// The storage behind a tensor that has one.
-pub(crate) struct StorageView<'t>(&'t RawTensor);
-
-impl StorageView<'_> {
-    pub fn identity(&self) -> usize {
-        bridge::storage_identity(self.0)
-    }
-
-    pub fn bytes(&self) -> usize {
-        bridge::storage_bytes(self.0)
-    }
-
-    /// How many distinct tensors view it.
-    pub fn references(&self) -> usize {
-        bridge::storage_references(self.0)
-    }
-
-    /// Whether our CPU allocator made it.
-    pub fn is_ours(&self) -> bool {
-        bridge::storage_is_ours(self.0)
-    }
-
-    pub fn watch(&self) -> WeakStorage {
-        WeakStorage(bridge::watch_storage(self.0))
-    }
-
-    /// Resizing would move the data away under a thread that is reading it.
-    pub fn forbid_resizing(&self) {
-        bridge::forbid_resizing(self.0);
-    }
-}
-
-/// Keeps a storage's identity from being reused, without keeping its memory.
-pub(crate) struct WeakStorage(UniquePtr<bridge::WeakStorage>);
-
-// SAFETY: libtorch counts weak references atomically.
-unsafe impl Send for WeakStorage {}
-
-impl WeakStorage {
-    pub fn is_freed(&self) -> bool {
-        bridge::is_freed(&self.0)
-    }
-}
 
 impl Clone for Tensor {
     fn clone(&self) -> Self {

@@ -43,7 +43,8 @@ class PreconditionTest extends Balanced {
         Arguments.of(SORTED.formatted("[1.0] * 20 + [math.nan]"), "sort: a list with NaN"),
         Arguments.of(SORTED.formatted("torch.ones(20).unbind(0)"), "sort: equal tensors"),
         Arguments.of(
-            "torch.roll(torch.ones(2), [1] * 25000, [0] * 25000)", "roll: there are 25000 shifts"),
+            "torch.roll(torch.ones(2), [1] * 25000, [0] * 25000)",
+            "roll: there are 25000 dimensions"),
         Arguments.of(
             "torch.grad([torch.ones(1).requires_grad_(True)], [torch.ones(1)])",
             "grad: the model computes a gradient"));

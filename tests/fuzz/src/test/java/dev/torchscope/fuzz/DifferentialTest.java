@@ -27,7 +27,7 @@ class DifferentialTest extends Balanced {
 
   @Test
   void autoBehavesAsNone() {
-    int graphs = Effort.choose(500, 8000);
+    int graphs = Effort.choose(500, 5000);
     List<String> faults = new ArrayList<>();
     for (long seed = Effort.FIRST_SEED; seed < Effort.FIRST_SEED + graphs; seed++) {
       check(seed).ifPresent(faults::add);

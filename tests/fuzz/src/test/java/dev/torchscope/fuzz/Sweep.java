@@ -23,7 +23,7 @@ import java.util.stream.IntStream;
 
 /**
  * The JVM that makes the bad calls. Before each, it notes in a file which one it is, so that the
- * test can name the call that ended it and start another JVM from the next.
+ * test can name the call that ended it and start another JVM from the next line.
  */
 final class Sweep {
   private static final long LIMIT = 64 * Gauges.MIB;
@@ -37,25 +37,22 @@ final class Sweep {
 
   private Sweep() {}
 
-  /** Takes the file, and the line and the request in it to start from. */
+  /** Takes the file, and the line to start from. */
   public static void main(String[] args) throws Exception {
     NativeMemory.setLimit(LIMIT);
     startWatchdog();
     List<String> lines = ValidCall.lines();
-    int skipped = Integer.parseInt(args[2]);
     int calls = 0;
     try (RandomAccessFile progress = new RandomAccessFile(args[0], "rw")) {
-      for (int line = Integer.parseInt(args[1]); line < lines.size(); line++, skipped = 0) {
+      for (int line = Integer.parseInt(args[1]); line < lines.size(); line++) {
         try (ValidCall call = new ValidCall(lines.get(line))) {
-          List<List<Mutation>> requests = requests(call, line);
-          for (int request = skipped; request < requests.size(); request++, calls++) {
+          for (List<Mutation> request : requests(call, line)) {
             progress.seek(0);
             progress.write(
-                "%d\n%d\n%s\n"
-                    .formatted(line, request, requests.get(request).toString().replace('\n', ' '))
-                    .getBytes(UTF_8));
+                (line + "\n" + request.toString().replace('\n', ' ') + "\n").getBytes(UTF_8));
             lastStart = System.nanoTime();
-            run(call, requests.get(request));
+            run(call, request);
+            calls++;
           }
         }
       }

@@ -29,12 +29,9 @@ class SweepTest {
     Path progress = folder.resolve("progress");
     List<String> faults = new ArrayList<>();
     int line = 0;
-    int request = 0;
     while (true) {
       Jvm child =
-          Jvm.start(
-              Jvm.command(Jvm.java(), OPTIONS, Sweep.class, progress, line, request),
-              CHECKED_MALLOC);
+          Jvm.start(Jvm.command(Jvm.java(), OPTIONS, Sweep.class, progress, line), CHECKED_MALLOC);
       int status = child.process.waitFor();
       String output = child.finish(status);
       if (status == 0) {
@@ -42,16 +39,14 @@ class SweepTest {
         break;
       }
       List<String> last = Files.readAllLines(progress);
-      assertThat(List.of(Integer.valueOf(last.get(0)), Integer.valueOf(last.get(1)) + 1))
-          .as(output)
-          .isNotEqualTo(List.of(line, request));
-      line = Integer.parseInt(last.get(0));
-      request = Integer.parseInt(last.get(1)) + 1;
+      int failed = Integer.parseInt(last.get(0));
+      assertThat(failed).as(output).isGreaterThanOrEqualTo(line);
+      line = failed + 1;
       String reason =
           output.lines().filter(text -> text.matches("it .*|Exception.*")).findFirst().orElse("");
       faults.add(
           "%s with %s: status %d %s"
-              .formatted(ValidCall.lines().get(line), last.get(2), status, reason));
+              .formatted(ValidCall.lines().get(failed), last.get(1), status, reason));
       System.out.println(faults.get(faults.size() - 1));
     }
     assertThat(faults).isEmpty();

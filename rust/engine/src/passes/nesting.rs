@@ -1,4 +1,4 @@
-//! Guards the containers that the interpreter makes by itself, with no operator to intercept.
+//! Bounds how deep containers nest.
 //!
 //! libtorch frees, prints and compares containers by recursion. Their types bound how deep they
 //! nest, unless one holds `Any` or an interface. For those, each store is checked.
@@ -8,9 +8,9 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::patterns::base_kind;
+use crate::Result;
 use crate::error::bail;
-use crate::torch::{Block, IValue, Node, Primitive, Tag, Type, Wire};
-use crate::{Result, overhead};
+use crate::torch::{Block, IValue, Node, Primitive, Tag, Wire};
 
 const MAX_NESTING: usize = 256;
 
@@ -38,52 +38,20 @@ pub(super) static FORGET: Primitive = Primitive {
     },
 };
 
-pub(super) static BEFORE_TO_LIST: Primitive = Primitive {
-    schema: "torchscope::before_to_list(Tensor tensor) -> bool",
-    is_pure: false,
-    body: |arguments| {
-        let bytes = arguments[0].as_tensor().map_or(0, |tensor| overhead::of_nested_lists(&tensor));
-        overhead::reserve(bytes).map(|()| true.into())
-    },
-};
-
-pub(super) static BEFORE_FORMAT: Primitive = Primitive {
-    schema: "torchscope::before_format(Any inputs) -> bool",
-    is_pure: false,
-    body: |arguments| overhead::reserve(overhead::of_printing(arguments[0])).map(|()| true.into()),
-};
-
-pub(super) static COUNT: Primitive = Primitive {
-    schema: "torchscope::count(Any made) -> bool",
-    is_pure: false,
-    body: |arguments| overhead::add(arguments[0]).map(|()| true.into()),
-};
-
 /// Returns whether any node changes a container in a way that is checked.
 pub(super) fn guard(nodes: &[&Node]) -> Result<bool> {
     let mut changes_open_container = false;
     for &node in nodes {
         let is_store = node.kind() == "prim::SetAttr" || node.written_inputs().next().is_some();
-        match (node.kind(), node.input(0), node.output()) {
-            ("prim::tolist", Some(tensor), Some(list)) => {
-                node.insert_check(&BEFORE_TO_LIST, &[tensor], node)?;
-                node.next().insert_check(&COUNT, &[list], node)?;
-            }
-            ("aten::format" | "aten::percentFormat", _, Some(text)) => {
-                let inputs: Vec<_> = node.inputs().collect();
-                let inputs =
-                    node.insert("prim::ListConstruct", &inputs, &Type::list_of_any(), node)?;
-                node.insert_check(&BEFORE_FORMAT, &[inputs], node)?;
-                node.next().insert_check(&COUNT, &[text], node)?;
-            }
-            (_, _, Some(made)) if makes_container(node) && made.type_of().is_open() => {
+        match (node.input(0), node.output()) {
+            (_, Some(made)) if makes_container(node) && made.type_of().is_open() => {
                 let after = node.next();
                 after.insert_check(&FORGET, &[made], node)?;
                 if node.kind().starts_with("prim::") {
                     nest(after, made, made, true)?;
                 }
             }
-            (_, Some(parent), _) if is_store && base_kind(node) != "aten::remove" => {
+            (Some(parent), _) if is_store && base_kind(node) != "aten::remove" => {
                 let spreads =
                     matches!(base_kind(node), "aten::extend" | "aten::add" | "aten::update");
                 for child in node.inputs().skip(1).filter(|input| input.type_of().is_open()) {
