@@ -41,8 +41,8 @@ final class Growth {
           "return len([torch.ones(1) for i in range(n)])",
           "return len([(str(i), [i]) for i in range(n)])",
           "return len([[[x[0] for k in range(20)] for j in range(20)] for i in range(n)])",
-          "return len([torch.jit.annotate(List[List[int]], x[:200000].view(100, -1).tolist()) for i"
-              + " in range(n)])",
+          "return len([torch.jit.annotate(List[List[int]], x[:200000].long().view(100,"
+              + " -1).tolist()) for i in range(n)])",
           "return len([s.split(',') for s in [('a'.ljust(9999) + ',').join([''] * 99)] * 9999])",
           "return len(str(['a'.ljust(200000)] * 20000))",
           "return len('{}'.format(['a'.ljust(200000)] * 20000))",
