@@ -52,13 +52,10 @@ pub(super) fn bags(arguments: &Arguments) -> Result<()> {
     check_offsets(arguments, &offsets, count)
 }
 
-/// The code that skips padding takes the first dimension of the indices for their count.
-pub(super) fn flat_when_padded(arguments: &Arguments) -> Result<()> {
+/// Python flattens the indices first. Some of the kernels take their first dimension for their count.
+pub(super) fn flat_indices(arguments: &Arguments) -> Result<()> {
     let is_flat = arguments.tensor("indices").is_none_or(|indices| indices.dim() == 1);
-    let has_padding = arguments
-        .int("padding_idx")
-        .is_some_and(|index| index >= 0 || arguments.operator == "aten::embedding_bag");
-    require!(arguments, is_flat || !has_padding, "the indices must have 1 dimension");
+    require!(arguments, is_flat, "the indices must have 1 dimension");
     Ok(())
 }
 

@@ -50,7 +50,7 @@ static TABLE: &[Precondition] = &[
     row(BAGS, "indices", lookups::rows_on_a_gpu),
     row("index_select gather", "index", lookups::slices_on_a_gpu),
     row(BAGS, "offsets", lookups::bags),
-    row(BAGS, "padding_idx", lookups::flat_when_padded),
+    row(BAGS, "mode", lookups::flat_indices),
     row(QUANTIZED_BAGS, "offsets", lookups::quantized_bags),
     row("segment_reduce", "offsets", lookups::segments),
     row("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),

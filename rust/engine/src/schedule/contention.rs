@@ -24,6 +24,7 @@ const NEGLIGIBLE: Duration = Duration::from_micros(300);
 const FIRST_PAUSE: u32 = 4;
 /// The same, once a new try has failed too.
 const LATER_PAUSE: u32 = 64;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 struct Contention {
     idle_team: Option<Worker>,
@@ -59,7 +60,7 @@ pub(super) fn after_call(team_size: usize, elapsed: Duration, worker_time: Durat
         contention.pause = FIRST_PAUSE;
     } else if contention.idle_team.is_none() {
         contention.idle_team = start_idle_team(team_size);
-        contention.until = Some(Instant::now() + elapsed * contention.pause);
+        contention.until = Some(Instant::now() + (elapsed * contention.pause).min(LONGEST_PAUSE));
         contention.pause = LATER_PAUSE;
         IS_CONTENDED.store(true, Relaxed);
     }

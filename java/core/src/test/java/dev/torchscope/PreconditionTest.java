@@ -40,6 +40,10 @@ class PreconditionTest extends Balanced {
         Arguments.of(
             "torch.linalg.eigvals(torch.full([2, 2], math.nan))",
             "linalg_eigvals: the input must not hold infinity or NaN"),
+        Arguments.of(
+            "torch.embedding_bag(torch.ones(9, 4), %s[None], %s[:1] - 1, False, 2)"
+                .formatted(IDS, IDS),
+            "embedding_bag: the indices must have 1 dimension"),
         Arguments.of(SORTED.formatted("[1.0] * 20 + [math.nan]"), "sort: a list with NaN"),
         Arguments.of(SORTED.formatted("torch.ones(20).unbind(0)"), "sort: equal tensors"),
         Arguments.of(
