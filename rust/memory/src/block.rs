@@ -7,12 +7,16 @@ use std::sync::Arc;
 use crate::budget::Tab;
 use crate::heap::{Refuse, Size};
 use crate::os::PAGE;
-use crate::{HEAP, Operation, Refusal};
+use crate::runs::Run;
+use crate::{HEAP, Operation, PINNED, Refusal};
 
 /// What libtorch's vector kernels expect.
 pub const ALIGNMENT: usize = 64;
 /// Blocks of this size and more stay out of malloc's heap, where long-lived neighbours would pin them.
 pub const LARGE: usize = 64 << 10;
+
+/// The real memory that a pinned block adds. Its slab is counted whole, and no other block is free.
+const PINNED_COST: usize = 0;
 
 /// Stands just before the data, because oneDNN frees with nothing but the data's address.
 struct Header {
@@ -52,7 +56,13 @@ fn obtain(requested: usize, refuse: &mut Refuse) -> Result<(usize, Size), Refusa
         return Err(exhausted);
     }
     if requested >= LARGE {
-        let size = Size { requested, real: (requested + ALIGNMENT).next_multiple_of(PAGE) };
+        let real = whole_pages(requested);
+        if let Some(base) = Operation::pinned_use().and_then(|purpose| PINNED.take(real, purpose)) {
+            let size = Size { requested, real: PINNED_COST };
+            HEAP.count(size);
+            return Ok((base, size));
+        }
+        let size = Size { requested, real };
         return Ok((HEAP.take_pages(size, refuse)?, size));
     }
     // Aligning by hand keeps malloc's per-thread fast path, which `posix_memalign` bypasses.
@@ -68,6 +78,10 @@ fn obtain(requested: usize, refuse: &mut Refuse) -> Result<(usize, Size), Refusa
     }
 }
 
+fn whole_pages(requested: usize) -> usize {
+    (requested + ALIGNMENT).next_multiple_of(PAGE)
+}
+
 /// Frees a block, on any thread.
 ///
 /// # Safety
@@ -78,7 +92,10 @@ pub unsafe fn free(data: NonNull<u8>) {
     if let Some(tab) = tab {
         tab.credit(size.requested);
     }
-    if size.requested >= LARGE {
+    if size.real == PINNED_COST {
+        HEAP.discharge(size);
+        PINNED.give_back(Run { start: base, len: whole_pages(size.requested) });
+    } else if size.requested >= LARGE {
         HEAP.return_pages(base, size);
     } else {
         // SAFETY: small blocks come from `malloc`, at `base`.
@@ -90,7 +107,7 @@ pub unsafe fn free(data: NonNull<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Budget, Terms};
+    use crate::{Budget, PinnedMemory, PinnedUse, Terms};
     use std::time::Instant;
 
     struct Block(NonNull<u8>);
@@ -155,6 +172,23 @@ mod tests {
             Block::new(1).err()
         });
         assert!(matches!(outcome.value, Some(Refusal::Budget { needed: 100, .. })));
+    }
+
+    #[test]
+    fn a_large_block_is_pinned_on_request_and_charged_like_any_other() {
+        PINNED.enable(|bytes| {
+            let mut memory = vec![0_u8; bytes + PAGE];
+            let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(PAGE);
+            Some(PinnedMemory { address, owner: Box::new(memory) })
+        });
+        let (budget, terms) = limited(3 * LARGE);
+        Operation::run(&terms, || {
+            let pinned = |bytes| Operation::pinned(PinnedUse::Staging, || Block::new(bytes));
+            let blocks = [pinned(LARGE), pinned(LARGE - 1), Block::new(LARGE)].map(Result::unwrap);
+            let is_pinned = blocks.each_ref().map(|block| PINNED.contains(block.0.addr().get()));
+            assert_eq!((is_pinned, budget.used()), ([true, false, false], 3 * LARGE - 1));
+        });
+        assert_eq!(PINNED.free_bytes(), 32 << 20);
     }
 
     #[test]

@@ -72,6 +72,10 @@ impl Heap {
         }
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.limit.load(Relaxed)
+    }
+
     pub fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Relaxed);
         self.evict(&mut self.pool.lock(), self.over_limit(0));
@@ -178,7 +182,8 @@ impl Heap {
         self.evict(&mut pool, self.over_limit(0));
     }
 
-    fn count(&self, size: Size) {
+    /// Adds a block to the outstanding bytes. Its real memory is reserved already.
+    pub(crate) fn count(&self, size: Size) {
         if size.requested == 0 {
             return;
         }

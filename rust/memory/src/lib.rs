@@ -9,6 +9,7 @@ mod heap;
 mod operation;
 pub mod os;
 mod overhead;
+mod pinned;
 mod pool;
 mod runs;
 
@@ -17,3 +18,4 @@ pub use budget::Budget;
 pub use heap::{Booking, Figures, HEAP, Heap};
 pub use operation::{Operation, Outcome, Refusal, Terms, fail_allocation};
 pub use overhead::Overhead;
+pub use pinned::{PINNED, PinnedMemory, PinnedPool, PinnedUse};

@@ -9,7 +9,7 @@ use scoped_tls::scoped_thread_local;
 
 use crate::budget::Tab;
 use crate::heap::Refuse;
-use crate::{Budget, HEAP, Overhead};
+use crate::{Budget, HEAP, Overhead, PinnedUse};
 
 /// Why memory was not given.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +63,7 @@ pub struct Operation {
     tab: Option<Arc<Tab>>,
     exempt: Cell<bool>,
     headroom: Cell<usize>,
+    pinned_use: Cell<Option<PinnedUse>>,
     refusal: OnceCell<Refusal>,
     largest_block: Cell<usize>,
     allocated: Cell<usize>,
@@ -114,6 +115,18 @@ impl Operation {
         value
     }
 
+    /// Takes the large blocks of `work` from the pinned pool, where that has room.
+    pub fn pinned<T>(purpose: PinnedUse, work: impl FnOnce() -> T) -> T {
+        let before = Self::with_current(|operation| operation.pinned_use.replace(Some(purpose)));
+        let value = work();
+        Self::with_current(|operation| operation.pinned_use.set(before.flatten()));
+        value
+    }
+
+    pub(crate) fn pinned_use() -> Option<PinnedUse> {
+        Self::with_current(|operation| operation.pinned_use.get())?
+    }
+
     /// Runs `work`, and also returns the bytes that it allocated, whether or not it freed them.
     pub fn tally<T>(work: impl FnOnce() -> T) -> (T, usize) {
         let total = || Self::with_current(|operation| operation.allocated.get()).unwrap_or(0);
@@ -145,6 +158,7 @@ impl Operation {
             tab: tab.map(Arc::new),
             exempt: Cell::new(false),
             headroom: Cell::new(0),
+            pinned_use: Cell::new(None),
             refusal: OnceCell::new(),
             largest_block: Cell::new(0),
             allocated: Cell::new(0),
