@@ -1,6 +1,6 @@
 description = "The differential fuzzer, and the sweep of bad arguments"
 
-dependencies { testImplementation(project(":support")) }
+dependencies { api(project(":support")) }
 
 tasks.register<Test>("fuzz") {
     description = "Runs the fuzzer and the sweep at length. -Pseed=N starts from another seed."

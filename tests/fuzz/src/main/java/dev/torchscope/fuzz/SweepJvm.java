@@ -3,13 +3,16 @@ package dev.torchscope.fuzz;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.torchscope.DeadlineExceededException;
+import dev.torchscope.Device;
 import dev.torchscope.MemoryLimitException;
 import dev.torchscope.ModelExecutionException;
 import dev.torchscope.NativeMemory;
 import dev.torchscope.ScopeOptions;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchValue;
+import dev.torchscope.support.Devices;
 import dev.torchscope.support.Gauges;
+import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -22,42 +25,73 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 /**
- * The JVM that makes the bad calls. Before each, it notes in a file which one it is, so that the
- * test can name the call that ended it and start another JVM from the next line.
+ * The JVM that makes the bad calls. Before each, it notes in a file which one it is, so that {@link
+ * Sweep} can name the call that ended it and start another JVM from the next line.
  */
-final class Sweep {
+final class SweepJvm {
   private static final long LIMIT = 64 * Gauges.MIB;
 
   /** Past these, a call has escaped the limit or the timeout. */
   private static final long MOST_RESIDENT = 1000 * Gauges.MIB;
 
+  /** What CUDA's libraries take. */
+  private static final long RESIDENT_FOR_A_GPU = 4000 * Gauges.MIB;
+
   private static final Duration LONGEST_CALL = Duration.ofSeconds(20);
 
   private static volatile long lastStart = System.nanoTime();
 
-  private Sweep() {}
+  private SweepJvm() {}
 
-  /** Takes the file, and the line to start from. */
+  /** Takes the file, a device, the line to start from, and the step from one line to the next. */
   public static void main(String[] args) throws Exception {
+    Device device = Devices.named(args[1]);
     NativeMemory.setLimit(LIMIT);
-    startWatchdog();
+    if (device.isCuda()) {
+      // Its libraries' workspaces count too.
+      NativeMemory.setLimit(device, 4 * LIMIT);
+    }
+    startWatchdog(MOST_RESIDENT + (device.isCuda() ? RESIDENT_FOR_A_GPU : 0));
     List<String> lines = ValidCall.lines();
-    int calls = 0;
+    int step = Integer.parseInt(args[3]);
     try (RandomAccessFile progress = new RandomAccessFile(args[0], "rw")) {
-      for (int line = Integer.parseInt(args[1]); line < lines.size(); line++) {
-        try (ValidCall call = new ValidCall(lines.get(line))) {
-          for (List<Mutation> request : requests(call, line)) {
-            progress.seek(0);
-            progress.write(
-                (line + "\n" + request.toString().replace('\n', ' ') + "\n").getBytes(UTF_8));
-            lastStart = System.nanoTime();
-            run(call, request);
-            calls++;
-          }
+      for (int line = Integer.parseInt(args[2]); line < lines.size(); line += step) {
+        try (ValidCall call = new ValidCall(lines.get(line), device)) {
+          System.out.printf("%d calls%n", sweep(call, line, device, progress));
         }
       }
     }
-    System.out.printf("%d calls to %d expressions%n", calls, lines.size());
+  }
+
+  /** Returns the number of bad calls, which is 0 for an operator that a GPU does not have. */
+  private static int sweep(ValidCall call, int line, Device device, RandomAccessFile progress)
+      throws IOException {
+    List<List<Mutation>> requests = requests(call, line);
+    for (List<Mutation> request : requests) {
+      progress.seek(0);
+      progress.write((line + "\n" + request.toString().replace('\n', ' ') + "\n").getBytes(UTF_8));
+      lastStart = System.nanoTime();
+      try {
+        run(call, request);
+      } catch (ModelExecutionException | MemoryLimitException | DeadlineExceededException refused) {
+        if (device.isCuda()) {
+          requireWorking(device);
+        } else if (request.isEmpty()) {
+          throw refused;
+        }
+        if (request.isEmpty()) {
+          return 0;
+        }
+      }
+    }
+    return requests.size() - 1;
+  }
+
+  /** After a kernel has failed an assertion, nothing works on any GPU. */
+  private static void requireWorking(Device device) {
+    try (TensorScope scope = TensorScope.open()) {
+      scope.scalar(1f).to(scope, device);
+    }
   }
 
   /** The valid call, each mutation alone, each on all arguments that it fits, then random mixes. */
@@ -95,26 +129,20 @@ final class Sweep {
           each ->
               arguments[each.position()] = each.change().apply(scope, valid.get(each.position())));
       Duration timeout = Duration.ofMillis(mutations.isEmpty() ? 10_000 : 100);
-      try {
-        call.model.forward(scope.child(ScopeOptions.defaults().withTimeout(timeout)), arguments);
-      } catch (ModelExecutionException | MemoryLimitException | DeadlineExceededException refused) {
-        if (mutations.isEmpty()) {
-          throw refused;
-        }
-      }
+      call.model.forward(scope.child(ScopeOptions.defaults().withTimeout(timeout)), arguments);
     }
   }
 
-  private static void startWatchdog() {
+  private static void startWatchdog(long mostResident) {
     Thread watchdog =
         new Thread(
             () -> {
-              while (Gauges.resident() < MOST_RESIDENT
+              while (Gauges.resident() < mostResident
                   && System.nanoTime() - lastStart < LONGEST_CALL.toNanos()) {
                 LockSupport.parkNanos(20_000_000);
               }
               System.out.println(
-                  Gauges.resident() < MOST_RESIDENT ? "it hung" : "it outgrew the limit");
+                  Gauges.resident() < mostResident ? "it hung" : "it outgrew the limit");
               Runtime.getRuntime().halt(1);
             });
     watchdog.setDaemon(true);

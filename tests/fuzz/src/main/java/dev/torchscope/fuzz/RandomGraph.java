@@ -1,8 +1,9 @@
 package dev.torchscope.fuzz;
 
-import dev.torchscope.ModelOptions;
+import dev.torchscope.Device;
 import dev.torchscope.Optimization;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Devices;
 import dev.torchscope.support.Fixtures;
 import java.util.ArrayList;
 import java.util.List;
@@ -129,6 +130,7 @@ final class RandomGraph {
 
   private static final Pattern MARK = Pattern.compile("\\b(SUM|TERMS|FINITE)\\(");
 
+  private final Device device;
   private final SplittableRandom random;
   private final StringBuilder source = new StringBuilder();
   private List<String> variables = new ArrayList<>(List.of("y", "x"));
@@ -136,7 +138,8 @@ final class RandomGraph {
   private int names;
   private int layers;
 
-  RandomGraph(SplittableRandom random) {
+  RandomGraph(SplittableRandom random, Device device) {
+    this.device = device;
     this.random = random;
     source.append(
         "  def forward(self, x: Tensor, y: Tensor, s: Tensor, n: int) -> List[Tensor]:\n");
@@ -167,9 +170,9 @@ final class RandomGraph {
     return MARK.matcher(source).replaceAll("(");
   }
 
-  private static TorchModel load(String methods, Optimization optimization) {
+  private TorchModel load(String methods, Optimization optimization) {
     return TorchModel.load(
-        Fixtures.withMethods(methods), ModelOptions.defaults().withOptimization(optimization));
+        Fixtures.withMethods(methods), Devices.options(device).withOptimization(optimization));
   }
 
   private void steps(int count) {

@@ -2,31 +2,48 @@ package dev.torchscope.fuzz;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import dev.torchscope.Device;
 import dev.torchscope.Optimization;
 import dev.torchscope.TorchModel;
-import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
+import dev.torchscope.support.Devices;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.stream.Stream;
-import org.junit.jupiter.api.Test;
 
 /** Runs random graphs under AUTO and NONE, which must not differ in anything but rounding. */
-class DifferentialTest extends Balanced {
+public final class Differential {
   /** Several, because a layer's packing and padding depend on the calls before. */
   private static final int CALLS_PER_GRAPH = 6;
 
   /** How many times the effect of one rounding error a result may be off by. */
   private static final double NOISE_FACTOR = 20;
 
-  private final TorchModel helper = compile(RandomRequest.LAYOUTS + Observation.STRIDES);
+  private final Device device;
+  private final TorchModel helper;
   private int answered;
   private int excused;
 
-  @Test
-  void autoBehavesAsNone() {
+  private Differential(Device device, TorchModel helper) {
+    this.device = device;
+    this.helper = helper;
+  }
+
+  /** Takes a device. On a GPU, start it with NVIDIA_TF32_OVERRIDE=0, or rounding hides faults. */
+  public static void main(String[] args) {
+    run(Devices.named(args[0]));
+  }
+
+  static void run(Device device) {
+    String methods = RandomRequest.LAYOUTS + Observation.STRIDES;
+    try (TorchModel helper = TorchModel.compile(methods, Devices.options(device))) {
+      new Differential(device, helper).checkAll();
+    }
+  }
+
+  private void checkAll() {
     int graphs = Effort.choose(500, 5000);
     List<String> faults = new ArrayList<>();
     for (long seed = Effort.FIRST_SEED; seed < Effort.FIRST_SEED + graphs; seed++) {
@@ -44,7 +61,7 @@ class DifferentialTest extends Balanced {
 
   private Optional<String> check(long seed) {
     SplittableRandom random = new SplittableRandom(seed);
-    RandomGraph graph = new RandomGraph(random);
+    RandomGraph graph = new RandomGraph(random, device);
     List<RandomRequest> requests =
         Stream.generate(() -> RandomRequest.of(random)).limit(CALLS_PER_GRAPH).toList();
     List<Observation> expected = observe(graph.load(Optimization.NONE), requests);

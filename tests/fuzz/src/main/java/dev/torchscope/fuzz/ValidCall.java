@@ -2,9 +2,11 @@ package dev.torchscope.fuzz;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.torchscope.Device;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.TorchValue;
+import dev.torchscope.support.Devices;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.UncheckedIOException;
@@ -17,6 +19,7 @@ import java.util.stream.IntStream;
 /** A line of {@code valid_calls.txt}, compiled with a parameter for each argument in braces. */
 final class ValidCall implements AutoCloseable {
   private static final Pattern ARGUMENT = Pattern.compile("\\{([^}]*)}");
+  private static final Pattern WEIGHT = Pattern.compile("torch\\.rand\\([^)]*\\)");
 
   /** Quantized weights, which have no literal form. */
   private static final String HELPERS =
@@ -35,7 +38,7 @@ final class ValidCall implements AutoCloseable {
   final TorchModel model;
   private final TorchModel arguments;
 
-  ValidCall(String line) {
+  ValidCall(String line, Device device) {
     String values =
         ARGUMENT
             .matcher(line)
@@ -51,7 +54,10 @@ final class ValidCall implements AutoCloseable {
               .collect(Collectors.joining());
       AtomicInteger next = new AtomicInteger();
       String body = ARGUMENT.matcher(line).replaceAll(found -> "a" + next.getAndIncrement());
-      model = TorchModel.compile(HELPERS + "def forward(self" + parameters + "): return " + body);
+      // Arguments follow the model to its device, and weights that are written out must too.
+      body = WEIGHT.matcher(body).replaceAll("$0.to('" + device + "')");
+      String source = HELPERS + "def forward(self" + parameters + "): return " + body;
+      model = TorchModel.compile(source, Devices.options(device));
     }
   }
 
