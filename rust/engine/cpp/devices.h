@@ -2,10 +2,12 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
 
 #include "common.h"
 
@@ -13,6 +15,9 @@ namespace torchscope {
 
 using Stream = c10::Stream;
 using StreamGuard = c10::StreamGuard;
+using Event = c10::Event;
+using PinnedBuffer = c10::DataPtr;
+using AllocationWatch = c10::DebugInfoGuard;
 
 inline void prepare_cuda() {
   at::globalContext().setSDPUseCuDNN(false);
@@ -25,12 +30,45 @@ inline std::unique_ptr<Stream> pooled_stream(int8_t index) {
 inline std::unique_ptr<Stream> default_stream(int8_t index) { return own(Stream(Stream::DEFAULT, device(index))); }
 inline std::unique_ptr<StreamGuard> use_stream(const Stream& stream) { return std::make_unique<StreamGuard>(stream); }
 
-// Waits for the work queued so far, and not for what other threads queue meanwhile.
-inline void await_queued(const Stream& stream) {
-  c10::Event done(c10::kCUDA);
-  done.record(stream);
-  done.synchronize();
+inline std::unique_ptr<Event> record_event(int8_t index) {
+  auto event = std::make_unique<Event>(c10::kCUDA);
+  event->record(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(device(index)));
+  return event;
 }
+inline void await_event(const Event& event) { event.synchronize(); }
+
+inline std::unique_ptr<PinnedBuffer> pin(size_t bytes) { return own(at::getHostAllocator(c10::kCUDA)->allocate(bytes)); }
+inline size_t pinned_address(const PinnedBuffer& buffer) { return reinterpret_cast<size_t>(buffer.get()); }
+inline void empty_pinned_cache() { at::getHostAllocator(c10::kCUDA)->empty_cache(); }
+
+// Gets a device, the bytes that were taken or freed on it, and its allocated and reserved bytes.
+using AllocationHook = rust::Fn<void(int8_t, int64_t, size_t, size_t)>;
+
+// The caching allocator reports to the thread's profiler. This is one that is switched off.
+struct AllocationReporter final : torch::profiler::impl::ProfilerStateBase {
+  AllocationHook hook;
+
+  explicit AllocationReporter(AllocationHook hook)
+      : ProfilerStateBase(torch::profiler::impl::ProfilerConfig(torch::profiler::impl::ProfilerState::Disabled)),
+        hook(hook) {}
+  torch::profiler::impl::ActiveProfilerType profilerType() override {
+    return torch::profiler::impl::ActiveProfilerType::NONE;
+  }
+  void reportMemoryUsage(void*, int64_t change, size_t allocated, size_t reserved, c10::Device where) override {
+    hook(device_index(where), change, allocated, reserved);
+  }
+};
+
+inline std::unique_ptr<AllocationWatch> watch_allocations(AllocationHook hook) {
+  return std::make_unique<AllocationWatch>(c10::DebugInfoKind::PROFILER_STATE, std::make_shared<AllocationReporter>(hook));
+}
+
+// Of the current GPU: whether it is Ampere or later, and libtorch has cuDNN.
+inline bool has_modern_cudnn() {
+  return at::detail::getCUDAHooks().hasCuDNN() && at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8();
+}
+
+inline size_t free_device_memory(int8_t index) { return c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(index).first; }
 
 // Requested bytes now and at their peak, then allocated and reserved bytes.
 inline std::array<int64_t, 4> device_memory(int8_t index) {

@@ -65,6 +65,9 @@ inline size_t storage_identity(const RawTensor& tensor) {
 inline bool storage_is_ours(const RawTensor& tensor) {
   return tensor.storage().data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter();
 }
+inline bool storage_is_from_gpu_cache(const RawTensor& tensor) {
+  return tensor.is_cuda() && tensor.storage().data_ptr().get_deleter() == c10::GetAllocator(c10::kCUDA)->raw_deleter();
+}
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 inline std::unique_ptr<WeakStorage> watch_storage(const RawTensor& tensor) {
   return own(tensor.storage().getWeakStorageImpl());

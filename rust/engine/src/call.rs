@@ -41,7 +41,7 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
         schedule::run_here(&method.history, size, &scope, || method.run(stack, model.state()))
     } else {
         let model = model.clone();
-        schedule::run_on_worker(&method.history, size, &scope, move || {
+        schedule::run_on_worker(model.device, &method.history, size, &scope, move || {
             model.methods[index].run(stack, model.state())
         })
     };

@@ -4,6 +4,9 @@ use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How libtorch's own message starts. The interpreter passes on an error's text and not its type.
+pub(crate) const CUDA_OUT_OF_MEMORY: &str = "CUDA out of memory";
+
 /// Mirrored by `Failure.java`, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -36,7 +39,7 @@ impl Error {
 
     fn from_libtorch(message: &str) -> Self {
         let readable = message.split("\nException raised from ").next().unwrap_or(message);
-        let is_memory = readable.contains(crate::cuda::OUT_OF_MEMORY);
+        let is_memory = readable.contains(CUDA_OUT_OF_MEMORY);
         Self::new(
             if is_memory { Kind::MemoryLimit } else { Kind::Execution },
             cause_first(readable.trim()),

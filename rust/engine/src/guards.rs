@@ -3,6 +3,7 @@
 //! Both tables go by an operator's name and its arguments, and know nothing of graphs or files.
 
 mod arithmetic;
+mod assertions;
 mod growth;
 mod linalg;
 mod lookups;
@@ -14,15 +15,16 @@ mod sparse;
 mod text;
 
 use crate::torch::{Arguments, IValue, Interceptor, Schema, intercept_operators};
-use crate::{Result, overhead};
+use crate::{Result, cuda, overhead};
 use growth::Growth;
+use preconditions::Precondition;
 
 /// Fails, with a message for the user, if the operator must not run on these arguments.
 type Check = fn(&Arguments) -> Result<()>;
 
 /// Everything that guards one overload of an operator.
 struct Guard {
-    checks: Vec<Check>,
+    checks: Vec<&'static Precondition>,
     growth: Option<Growth>,
 }
 
@@ -32,12 +34,15 @@ pub(crate) fn install() -> Result<()> {
 
 impl Interceptor for Guard {
     fn of(schema: &Schema) -> Option<Self> {
-        let guard = Self { checks: preconditions::of(schema), growth: Growth::of(schema) };
+        let guard = Self {
+            checks: preconditions::of(schema, cuda::has_cuda()),
+            growth: Growth::of(schema),
+        };
         (!guard.checks.is_empty() || guard.growth.is_some()).then_some(guard)
     }
 
     fn before(&self, arguments: &Arguments) -> Result<()> {
-        self.checks.iter().try_for_each(|check| check(arguments))?;
+        self.checks.iter().try_for_each(|check| check.enforce(arguments))?;
         match self.growth {
             Some(Growth::Makes(estimate)) => overhead::reserve(estimate(arguments)),
             Some(Growth::Extends(estimate)) => match arguments.at(0) {

@@ -44,6 +44,8 @@ pub(crate) struct Model {
     hidden_bytes: usize,
     /// Weights that libtorch keeps outside our allocator.
     booked: Option<Booking>,
+    /// The same on a GPU.
+    booked_on_gpu: Option<cuda::Booking>,
 }
 
 impl Model {
@@ -66,6 +68,7 @@ impl Model {
             extra_files: BTreeMap::new(),
             hidden_bytes: 0,
             booked: None,
+            booked_on_gpu: None,
         }
     }
 
@@ -145,6 +148,7 @@ impl Model {
         let mut footprint = self.root.footprint();
         footprint.merge(&self.constants);
         self.layers.values().for_each(|layer| layer.add_to(&mut footprint));
+        self.booked_on_gpu.iter().for_each(|booking| booking.add_to(&mut footprint));
         footprint
     }
 

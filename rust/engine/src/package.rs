@@ -1,13 +1,16 @@
 //! AOTInductor packages: models that PyTorch has compiled into a shared library.
 
 mod contract;
+mod source;
 mod structure;
+mod writes;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use torchscope_memory::os;
 
+use crate::cuda::StreamChoice;
 use crate::error::bail;
 use crate::torch::{Archive, Device, Runner, Stack, Tensor};
 use crate::{Result, schedule};
@@ -19,7 +22,9 @@ const RECOMPILE: &str = "Compile it again with torch._inductor.aoti_compile_and_
 
 pub(crate) struct Package {
     runner: Runner,
+    device: Device,
     pub contract: Contract,
+    pub stream: StreamChoice,
     /// The name and structure of each argument: positional ones, then keywords.
     pub parameters: Vec<(String, Structure)>,
     pub result: Structure,
@@ -66,7 +71,7 @@ impl Package {
         check_target(&metadata, device, &os::processor_flags())?;
         let contract = Contract::read(&String::from_utf8_lossy(&archive.read(&source)?))?;
 
-        let runner = Runner::load(path, model, schedule::most_concurrent_calls(), device).or_else(|error| {
+        let runner = Runner::load(path, model, schedule::most_concurrent_calls(device), device).or_else(|error| {
             if error.message.contains("undefined symbol") || error.message.contains("GLIBC") {
                 bail!(Load, "the package was built for an incompatible PyTorch or a newer system: {error}. {RECOMPILE}.");
             }
@@ -75,6 +80,12 @@ impl Package {
         let [inputs, result] = runner.call_spec()?;
         Ok(Self {
             runner,
+            device,
+            stream: if contract.calls_extensions {
+                StreamChoice::Default
+            } else {
+                StreamChoice::PerCall
+            },
             contract,
             parameters: Structure::of_parameters(&inputs)?,
             result: Structure::parse(&result)?,
@@ -87,7 +98,7 @@ impl Package {
         for ((name, structure), argument) in self.parameters.iter().zip(stack.iter().skip(1)) {
             structure.flatten(argument, name, &mut inputs)?;
         }
-        let mut tensors = self.contract.admit(inputs)?;
+        let mut tensors = self.contract.admit(inputs, self.device)?;
         self.runner.run(&mut tensors)?;
         let outputs = tensors.iter().map(|output| output.as_tensor().map(owned).transpose());
         *stack = Stack::from_iter([self
@@ -99,7 +110,7 @@ impl Package {
 
 /// An output may be a view of the package's own memory, which does not keep that alive.
 fn owned(output: Tensor) -> Result<Tensor> {
-    if output.storage().is_some_and(|storage| storage.is_ours()) {
+    if output.storage().is_some_and(|storage| storage.is_ours() || storage.is_from_gpu_cache()) {
         return Ok(output);
     }
     output.duplicate()

@@ -19,6 +19,7 @@ pub use gate::{set_threads_per_call, threads_per_call};
 pub(crate) use history::{History, InputSize};
 pub(crate) use worker::on_large_stack;
 
+use crate::torch::Device;
 use crate::{Result, Scope, refusal};
 
 /// Runs a call whose `history` says that it is tiny.
@@ -36,15 +37,16 @@ pub(crate) fn run_here<T>(
 
 /// Waits for a worker, and then for it to run the call.
 pub(crate) fn run_on_worker<T: Send + 'static>(
+    device: Device,
     history: &History,
     size: InputSize,
     scope: &Scope,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let mut seat = gate::enter(&scope.terms, || history.expected(size))
+    let mut seat = gate::enter(device, &scope.terms, || history.expected(size))
         .map_err(|cause| refusal::explain(&cause, scope))?;
     let (terms, team_size) = (scope.terms.clone(), seat.team_size);
-    let spins = team_size > 1 && contention::before_call();
+    let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
     let (outcome, elapsed, cpu_time) = seat.run(move || {
         team::enter(team_size);
         let (start, cpu_time) = (Instant::now(), os::thread_cpu_time());

@@ -1,11 +1,11 @@
 //! What happens once in a process, and on every entry into the engine.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
-use torchscope_memory::HEAP;
 use torchscope_memory::os::{self, Busy};
+use torchscope_memory::{HEAP, PINNED};
 
 use crate::error::ByteSize;
 use crate::torch::runtime;
@@ -55,6 +55,7 @@ fn keep_house() {
     loop {
         thread::sleep(Duration::from_secs(1));
         let _busy = Busy::enter();
+        PINNED.tend(Instant::now());
         HEAP.tend();
         // cuDNN does not free a thread's plans when it ends, so each new worker would add its own.
         if cuda::in_use().next().is_none() {

@@ -8,11 +8,13 @@ use crate::holding::{Holding, Leaf};
 use crate::scope::Scope;
 use crate::torch::{DType, Device, Memory, Tensor};
 use crate::{Error, Result, cuda, refusal};
-use torchscope_memory::Operation;
+use torchscope_memory::{Operation, PinnedUse};
 
 /// Elements that need gathering or converting pass through a tensor of at most this many, so that
 /// no second copy of a large tensor ever exists.
 const STAGE_ELEMENTS: usize = 1 << 18;
+/// The same for a tensor on a GPU, where each piece costs a round trip.
+const GPU_STAGE_ELEMENTS: usize = 1 << 20;
 /// Bounds the recursion in [`Transfer::visit`]. libtorch's own kernels stop at the same rank.
 const MAX_RANK: usize = 64;
 
@@ -50,7 +52,7 @@ pub fn create_from<H: Host>(
 ) -> Result<Handle, H::Error> {
     create(
         scope,
-        || Tensor::empty(sizes, dtype, Device::CPU),
+        || cuda::empty_for_transfer(sizes, dtype, PinnedUse::Tensor),
         |tensor| copy(tensor, 0..tensor.element_count()?, source),
     )
 }
@@ -141,7 +143,8 @@ impl<H: Host> Transfer<'_, H> {
             return self.exchange(tensor, elements);
         }
         let count = tensor.element_count()?;
-        if elements.len() == count && count <= STAGE_ELEMENTS {
+        let most = if tensor.device().is_cuda() { GPU_STAGE_ELEMENTS } else { STAGE_ELEMENTS };
+        if elements.len() == count && count <= most {
             return self.stage(tensor);
         }
         // Too large, or wanted in part: go by groups of whole rows, and into rows that are cut.
@@ -149,7 +152,7 @@ impl<H: Host> Transfer<'_, H> {
         let mut next = elements.start;
         while next < elements.end {
             let (index, within, left) = (next / row, next % row, elements.end - next);
-            let whole_rows = if within == 0 { left.min(STAGE_ELEMENTS) / row } else { 0 };
+            let whole_rows = if within == 0 { left.min(most) / row } else { 0 };
             let (part, range) = match whole_rows {
                 0 => (tensor.f_select(0, index as i64), within..row.min(within + left)),
                 rows => (tensor.f_narrow(0, index as i64, rows as i64), 0..rows * row),
@@ -161,9 +164,8 @@ impl<H: Host> Transfer<'_, H> {
     }
 
     fn stage(&mut self, tensor: &Tensor) -> Result<(), H::Error> {
-        let allocation =
-            Operation::measure(|| Tensor::empty(tensor.sizes()?, self.dtype, Device::CPU)).0;
-        let mut stage = refusal::conclude(allocation, &"Copying a tensor")?;
+        let allocate = || cuda::empty_for_transfer(tensor.sizes()?, self.dtype, PinnedUse::Staging);
+        let mut stage = refusal::conclude(Operation::measure(allocate).0, &"Copying a tensor")?;
         if self.direction == Direction::ToHost {
             cuda::copy(&mut stage, tensor)?;
         }

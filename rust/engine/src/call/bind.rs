@@ -5,7 +5,7 @@ use super::convert::Converter;
 use crate::error::bail;
 use crate::model::{Method, Model};
 use crate::torch::Stack;
-use crate::{Kind, Result, Scope};
+use crate::{Kind, Result, Scope, cuda};
 
 /// The stack that the method starts from: `self`, then a value for each parameter.
 pub(super) fn bind(
@@ -52,7 +52,7 @@ fn push_arguments(
                 stack.push(value.map_err(|error| error.reword(Kind::Argument, describe))?);
             }
             // Calls run side by side, and each may change its arguments.
-            (None, Some(default)) => stack.push(default.deep_copy()?),
+            (None, Some(default)) => stack.push(cuda::deep_copy(default)?),
             (None, None) => bail!(Argument, "{}", describe(" is missing")),
         }
     }

@@ -2,37 +2,7 @@
 
 use super::require;
 use crate::Result;
-use crate::error::bail;
 use crate::torch::{Arguments, Tensor};
-
-/// A GPU's kernel asserts on a bad index, and CUDA then fails every later call in the process.
-pub(super) fn rows_on_a_gpu(arguments: &Arguments) -> Result<()> {
-    match arguments.tensor("weight").filter(|weight| weight.device().is_cuda()) {
-        Some(weight) => check_indices(&weight, 0, arguments.tensor("indices")),
-        None => Ok(()),
-    }
-}
-
-/// As [`rows_on_a_gpu`], along any dimension.
-pub(super) fn slices_on_a_gpu(arguments: &Arguments) -> Result<()> {
-    match (
-        arguments.tensor("self").filter(|source| source.device().is_cuda()),
-        arguments.int("dim"),
-    ) {
-        (Some(source), Some(dim)) => check_indices(&source, dim, arguments.tensor("index")),
-        _ => Ok(()),
-    }
-}
-
-fn check_indices(source: &Tensor, dim: i64, indices: Option<Tensor>) -> Result<()> {
-    if let (Some(size), Some(indices)) =
-        (source.size_along(dim), indices.filter(Tensor::is_indices))
-        && let Some(index) = indices.index_outside(size)?
-    {
-        bail!(Execution, "index {index} is out of range for dimension {dim} of size {size}");
-    }
-    Ok(())
-}
 
 /// Each offset says where a bag of indices starts.
 pub(super) fn bags(arguments: &Arguments) -> Result<()> {
@@ -145,29 +115,4 @@ pub(super) fn ctc_targets(arguments: &Arguments) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::torch::{DType, Device};
-
-    fn fault(dim: i64, indices: &[i64]) -> Option<String> {
-        let source = Tensor::empty(&[2, 5], DType::FLOAT32, Device::CPU).unwrap();
-        check_indices(&source, dim, Some(tch::Tensor::from_slice(indices).into()))
-            .err()
-            .map(|error| error.message)
-    }
-
-    #[test]
-    fn only_an_index_outside_the_dimension_is_refused() {
-        assert_eq!([fault(0, &[1, 0]), fault(-1, &[4]), fault(0, &[])], [None, None, None]);
-        assert_eq!(fault(0, &[0, 2]).unwrap(), "index 2 is out of range for dimension 0 of size 2");
-        assert!(fault(-1, &[3, -1]).unwrap().starts_with("index -1 "));
-    }
-
-    #[test]
-    fn a_wrong_dimension_is_left_to_libtorch() {
-        assert_eq!([fault(2, &[9]), fault(i64::MIN, &[9])], [None, None]);
-    }
 }

@@ -1,26 +1,32 @@
 //! What libtorch's operators assume and do not check.
 //!
-//! Without its row, each of these would read or write out of bounds, trap the processor, or never
-//! return. Python checks some of them before it calls the operator, but a trace drops those checks.
-//! The sweep in `tests/fuzz` finds the rows.
+//! Without its row, each of these would read or write out of bounds, trap the processor, fail an
+//! assertion on a GPU, or never return. Python checks some of them before it calls the operator,
+//! but a trace drops those checks. The sweep in `tests/fuzz` finds the rows.
 
 use super::{
-    Check, arithmetic, is_among, linalg, lookups, ordering, recurrent, require, shapes, sparse,
-    text,
+    Check, arithmetic, assertions, is_among, linalg, lookups, ordering, recurrent, require, shapes,
+    sparse, text,
 };
 use crate::Result;
 use crate::torch::{Arguments, Schema};
 
-struct Precondition {
+pub(super) struct Precondition {
     /// As [`is_among`] takes them.
     operators: &'static str,
     /// Only the overloads that have a parameter of this name are checked.
     parameter: &'static str,
     check: Check,
+    /// The CPU's kernel makes this check itself.
+    is_for_gpus: bool,
 }
 
 const fn row(operators: &'static str, parameter: &'static str, check: Check) -> Precondition {
-    Precondition { operators, parameter, check }
+    Precondition { operators, parameter, check, is_for_gpus: false }
+}
+
+const fn gpu(operators: &'static str, parameter: &'static str, check: Check) -> Precondition {
+    Precondition { operators, parameter, check, is_for_gpus: true }
 }
 
 const BAGS: &str = "embedding_bag _embedding_bag _embedding_bag_forward_only";
@@ -31,6 +37,11 @@ const RECURRENT: &str = "lstm gru rnn_tanh rnn_relu quantized_lstm quantized_gru
 const COMPRESSED: &str = "sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_bsc_tensor \
     sparse_compressed_tensor _sparse_csr_tensor_unsafe _sparse_csc_tensor_unsafe \
     _sparse_bsr_tensor_unsafe _sparse_bsc_tensor_unsafe _sparse_compressed_tensor_unsafe";
+const ALONG_DIM: &str =
+    "index_select gather scatter scatter_add scatter_reduce index_add index_copy index_reduce";
+const SUBSCRIPTS: &str = "index index_put _index_put_impl _unsafe_index _unsafe_index_put";
+const LOSSES: &str = "cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward nll_loss2d \
+    nll_loss2d_forward multi_margin_loss multilabel_margin_loss multilabel_margin_loss_forward";
 const PADS: &str = "pad replication_pad1d replication_pad2d replication_pad3d";
 const TRANSPOSED_CONVOLUTIONS: &str =
     "conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution";
@@ -46,14 +57,32 @@ static TABLE: &[Precondition] = &[
     row("arange", "step", arithmetic::range_length),
     row("gcd lcm", "other", arithmetic::tensor_gcd),
 
-    row("embedding", "indices", lookups::rows_on_a_gpu),
-    row(BAGS, "indices", lookups::rows_on_a_gpu),
-    row("index_select gather", "index", lookups::slices_on_a_gpu),
     row(BAGS, "offsets", lookups::bags),
     row(BAGS, "mode", lookups::flat_indices),
     row(QUANTIZED_BAGS, "offsets", lookups::quantized_bags),
     row("segment_reduce", "offsets", lookups::segments),
     row("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
+
+    gpu("embedding", "indices", assertions::table_rows),
+    gpu(BAGS, "indices", assertions::table_rows),
+    gpu("embedding_renorm", "indices", assertions::renormalized_rows),
+    gpu(ALONG_DIM, "index", assertions::along_dim),
+    gpu("index_fill", "index", assertions::along_dim_from_either_end),
+    gpu("take put", "index", assertions::flat_from_either_end),
+    gpu("take_along_dim", "indices", assertions::flat_unless_along_dim),
+    gpu(SUBSCRIPTS, "indices", assertions::subscripts),
+    gpu("one_hot", "num_classes", assertions::one_hot_classes),
+    gpu(LOSSES, "target", assertions::target_classes),
+    gpu("max_unpool2d max_unpool3d", "indices", assertions::unpooled_positions),
+    gpu("lu_unpack lu_solve", "LU_pivots", assertions::pivots),
+    gpu("linalg_lu_solve", "pivots", assertions::pivots),
+    gpu("repeat_interleave", "repeats", assertions::repeats),
+    gpu("masked_scatter", "source", assertions::enough_to_scatter),
+    gpu("quantile nanquantile", "q", assertions::quantiles),
+    gpu("binary_cross_entropy", "target", assertions::probabilities_and_targets),
+    gpu("bernoulli", "self", assertions::chances),
+    gpu("poisson", "self", assertions::rates),
+    gpu("multinomial", "self", assertions::distributions),
 
     row(RECURRENT, "hx", recurrent::layers),
     row("_pad_packed_sequence", "batch_sizes", recurrent::packed_sequence),
@@ -87,12 +116,24 @@ static TABLE: &[Precondition] = &[
     row("backward", "retain_graph", no_gradients),
 ];
 
-pub(super) fn of(schema: &Schema) -> Vec<Check> {
+/// The rows for one overload. Those for GPUs are left out unless `with_gpus`.
+pub(super) fn of(schema: &Schema, with_gpus: bool) -> Vec<&'static Precondition> {
     let applies = |row: &&Precondition| {
-        is_among(schema, row.operators)
+        (with_gpus || !row.is_for_gpus)
+            && is_among(schema, row.operators)
             && schema.parameters().any(|parameter| parameter.name() == row.parameter)
     };
-    TABLE.iter().filter(applies).map(|row| row.check).collect()
+    TABLE.iter().filter(applies).collect()
+}
+
+impl Precondition {
+    pub fn enforce(&self, arguments: &Arguments) -> Result<()> {
+        let is_on_gpu = || {
+            let mut tensors = arguments.all().filter_map(|argument| argument.as_tensor());
+            tensors.any(|tensor| tensor.device().is_cuda())
+        };
+        if self.is_for_gpus && !is_on_gpu() { Ok(()) } else { (self.check)(arguments) }
+    }
 }
 
 /// libtorch would blame a tensor that does not require a gradient, whatever the model asked for.
@@ -105,3 +146,6 @@ fn no_gradients(arguments: &Arguments) -> Result<()> {
     );
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

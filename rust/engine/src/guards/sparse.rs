@@ -2,7 +2,7 @@
 
 use super::require;
 use crate::Result;
-use crate::torch::{Arguments, IValue, Operator, Tensor, Value};
+use crate::torch::{Arguments, Device, IValue, Operator, Tensor, Value};
 
 /// libtorch's codes for the layouts.
 const CSR: i64 = 2;
@@ -43,7 +43,8 @@ pub(super) fn compressed(arguments: &Arguments) -> Result<()> {
     let parts: Vec<_> = arguments
         .all()
         .filter_map(IValue::as_tensor)
-        .map(|part| part.in_layout(false))
+        // On a GPU, libtorch would check them with an assertion.
+        .map(|part| part.on_device(Device::CPU)?.in_layout(false))
         .collect::<Result<_>>()?;
     let sizes = size.as_ints().unwrap_or_default();
     match (
@@ -78,8 +79,8 @@ fn check_ranges(
         let is_valid = row.is_sorted() && (row.first(), row.last()) == (Some(&0), Some(&count));
         require!(arguments, is_valid, "the compressed indices must rise from 0 to {count}");
     }
-    let outside = indices.index_outside(width)?;
-    require!(arguments, outside.is_none(), "an index is out of range for size {width}");
+    let is_inside = indices.integers()?.iter().all(|index| (0..width).contains(index));
+    require!(arguments, is_inside, "an index is out of range for size {width}");
     Ok(())
 }
 

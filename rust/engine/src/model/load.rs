@@ -8,6 +8,7 @@ use torchscope_memory::{HEAP, Operation};
 
 use super::file::{self, Contents, Format};
 use super::{Method, Model, StateLock, source};
+use crate::cuda::{Placement, StreamChoice};
 use crate::footprint::{Footprint, all_parts};
 use crate::handles::{Handle, Resource};
 use crate::package::{self, Package};
@@ -38,7 +39,9 @@ pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle>
     let owned_name = name.to_owned();
     let (outcome, retained) = schedule::on_large_stack(stack_size, move || {
         runtime::enter(1);
-        Operation::measure(|| build(owned_name, &origin, options))
+        Operation::measure(|| {
+            cuda::run_on_default_stream(options.device, || build(owned_name, &origin, options))
+        })
     })?;
     let who = format!("Loading model {name:?}");
     let (mut model, native_bytes) =
@@ -61,7 +64,7 @@ pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle>
 /// Also returns the stored size of the weights that libtorch keeps to itself.
 fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model, usize)> {
     let device = options.device;
-    let built = match origin {
+    Ok(match origin {
         Origin::Source(text) => from_module(name, &source::compile(text)?, options, None)?,
         Origin::File(path) => {
             let Contents { extra_files, format } = file::inspect(path)?;
@@ -73,10 +76,7 @@ fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model,
             };
             (Model { extra_files, ..model }, native_bytes)
         }
-    };
-    cuda::check_limit(device, 0)?;
-    cuda::finish_computing(device)?;
-    Ok(built)
+    })
 }
 
 fn from_module(
@@ -94,10 +94,13 @@ fn from_module(
         effects().any(|effects| effects.writes_state),
         effects().any(|effects| effects.resizes_tensors),
     );
+    let needs_default_stream =
+        effects().any(|effects| effects.resizes_tensors || effects.uses_extensions);
+    let stream = if needs_default_stream { StreamChoice::Default } else { StreamChoice::PerCall };
     let methods = program
         .methods
         .into_iter()
-        .map(|(function, prepared)| Method::new(function, prepared, device));
+        .map(|(function, prepared)| Method::new(function, prepared, Placement { device, stream }));
     let model = Model {
         writes_tensors,
         largest_weights: weights.largest,
@@ -117,11 +120,16 @@ fn from_package(
     let (mut methods, mut weight_bytes) = (Vec::new(), 0);
     for model in package::models_in(archive) {
         let package = Package::load(path, archive, &model, device)?;
-        weight_bytes += if device.is_cuda() { 0 } else { package.contract.weight_bytes };
+        weight_bytes += package.contract.weight_bytes;
         methods.push(Method::of_package(&model, package, device));
     }
     let lock = StateLock::new(methods.iter().any(|method| method.writes_state), false);
-    Ok((Model::new(name, device, Value::none(), methods, lock), weight_bytes))
+    let booked_on_gpu = cuda::Booking::new(device, weight_bytes)?;
+    let host_bytes = if booked_on_gpu.is_some() { 0 } else { weight_bytes };
+    Ok((
+        Model { booked_on_gpu, ..Model::new(name, device, Value::none(), methods, lock) },
+        host_bytes,
+    ))
 }
 
 /// What a walk over a module's attributes finds.

@@ -5,6 +5,7 @@ use std::fmt;
 use cxx::UniquePtr;
 
 use super::StateLock;
+use crate::cuda::Placement;
 use crate::package::Package;
 use crate::passes::Prepared;
 use crate::schedule::History;
@@ -18,7 +19,7 @@ pub(crate) struct Method {
     pub parameters: Vec<Parameter>,
     pub writes_state: bool,
     pub history: History,
-    device: Device,
+    placement: Placement,
     return_type: String,
     body: Body,
 }
@@ -36,7 +37,7 @@ pub(crate) struct Parameter {
 }
 
 impl Method {
-    pub fn new(function: &Function, prepared: Prepared, device: Device) -> Result<Self> {
+    pub fn new(function: &Function, prepared: Prepared, placement: Placement) -> Result<Self> {
         let schema = function.schema()?;
         let return_types: Vec<_> =
             schema.returns().map(|result| result.type_of().to_string()).collect();
@@ -44,8 +45,10 @@ impl Method {
             name: function.name().into(),
             parameters: schema.parameters().skip(1).map(Parameter::new).collect(),
             writes_state: prepared.effects.writes_state,
-            history: History::new(!prepared.effects.fills_thread_caches && !device.is_cuda()),
-            device,
+            history: History::new(
+                !prepared.effects.fills_thread_caches && !placement.device.is_cuda(),
+            ),
+            placement,
             return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
             body: Body::Script {
                 executable: prepared.graph.emit(function.name())?,
@@ -68,7 +71,7 @@ impl Method {
             writes_state: package.contract.writes_state,
             // Compiled loops may ask for threads, whatever the calling thread's team is.
             history: History::new(false),
-            device,
+            placement: Placement { device, stream: package.stream },
             return_type: package.result.to_string(),
             body: Body::Package(package),
         }
@@ -84,7 +87,7 @@ impl Method {
     pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
         kernels::begin_call();
         let (outcome, growth) = overhead::metered(self.writes_state, || {
-            let outcome = cuda::compute(self.device, &mut stack, self.writes_state, |stack| {
+            let outcome = cuda::compute(self.placement, &mut stack, self.writes_state, |stack| {
                 match &self.body {
                     Body::Script { executable, .. } => executable.run(stack),
                     Body::Package(package) => {

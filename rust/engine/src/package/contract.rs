@@ -5,32 +5,30 @@
 
 use std::collections::HashMap;
 
-use regex_lite::Regex;
-
+use super::source::all;
+use super::writes::writes_constant;
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{DType, Stack, Tensor, Value};
+use crate::torch::{DType, Device, Stack, Tensor, Value};
 
 pub(crate) struct Contract {
     inputs: Vec<Input>,
     pub weight_bytes: usize,
     /// Whether a call changes one of the package's buffers.
     pub writes_state: bool,
+    /// Whether the code calls an operator by name, which may be a custom one.
+    pub calls_extensions: bool,
 }
 
 struct Input {
     dtype: String,
+    /// Even a package for a GPU may take some inputs on the CPU.
+    is_on_gpu: bool,
     /// The least and the most for each dimension.
     bounds: Vec<(i64, i64)>,
     /// C++ expressions in symbols such as `s0`. Empty for an input that no kernel reads.
     sizes: Vec<String>,
     strides: Vec<String>,
-}
-
-/// The groups of every match.
-fn all<const N: usize>(pattern: &str, source: &str) -> Vec<[String; N]> {
-    let pattern = Regex::new(pattern).expect("the patterns here are valid");
-    pattern.captures_iter(source).map(|found| found.extract::<N>().1.map(String::from)).collect()
 }
 
 impl Contract {
@@ -42,7 +40,11 @@ impl Contract {
         let has_symbols = |inputs: &Vec<Input>| {
             let dynamic =
                 inputs.iter().flat_map(|input| &input.bounds).filter(|(least, most)| least != most);
-            dynamic.count() <= 1 || inputs.iter().any(|input| !input.sizes.is_empty())
+            let is_described = |input: &Input| !input.sizes.is_empty() || input.bounds.is_empty();
+            // Where the code asserts sizes, it does so for every input that a kernel reads.
+            dynamic.count() <= 1
+                || source.contains("assert_size_stride(")
+                || inputs.iter().all(is_described)
         };
         let Some(inputs) = inputs.filter(has_symbols) else {
             bail!(
@@ -50,27 +52,24 @@ impl Contract {
                 "the package is from an incompatible PyTorch: it does not say what its inputs must be. Compile it with PyTorch 2.16."
             );
         };
-        let written: Vec<[_; 1]> = [
-            all(r"\(\w+\*\)\((\w+)\.data_ptr", source),
-            all(r"aoti_torch_\w+(?:_|_out)\((\w+)[,)]", source),
-        ]
-        .concat();
         Ok(Self {
             inputs,
+            calls_extensions: source.contains("aoti_torch_proxy_executor_call_function("),
             weight_bytes: all(r"\]\.data_size = (\d+);", source)
                 .iter()
                 .filter_map(|[bytes]| bytes.parse::<usize>().ok())
                 .sum(),
-            writes_state: all(r#"constants_info_\[\d+\]\.name = "(\w+)""#, source)
-                .iter()
-                .any(|name| written.contains(name)),
+            writes_state: writes_constant(source),
         })
     }
 
     /// Checks the tensors, each named by its path, and gives them the layout that the code expects.
-    pub fn admit(&self, tensors: Vec<(String, Tensor)>) -> Result<Stack> {
+    pub fn admit(&self, mut tensors: Vec<(String, Tensor)>, device: Device) -> Result<Stack> {
         if tensors.len() != self.inputs.len() {
             bail!(Argument, "takes {} tensor(s), got {}", self.inputs.len(), tensors.len());
+        }
+        for (input, (path, tensor)) in self.inputs.iter().zip(&mut tensors) {
+            *tensor = input.place(path, tensor, device)?;
         }
         let mut symbols = HashMap::new();
         for (input, (path, tensor)) in self.inputs.iter().zip(&tensors) {
@@ -97,11 +96,16 @@ impl Input {
                 .filter(|item| !item.is_empty())
                 .collect::<Vec<_>>()
         };
-        let assertion =
-            all(&format!(r"assert_size_stride\({name}, \{{([^}}]*)\}}, \{{([^}}]*)\}}"), source)
-                .into_iter()
-                .next();
-        let [sizes, strides] = assertion.unwrap_or_default().map(|text| list(&text));
+        // PyTorch 2.11 asserts no sizes, but has them in a comment on each GPU kernel.
+        let assertion = format!(r"assert_size_stride\({name}, \{{([^}}]*)\}}, \{{([^}}]*)\}}");
+        let comment =
+            format!(r#"%{name} : Tensor "\w+\[([^\]]*)\]\[([^\]]*)\][^"]*" = PlaceHolder"#);
+        let layout =
+            [assertion, comment].iter().find_map(|pattern| all(pattern, source).into_iter().next());
+        let [sizes, strides] = layout.unwrap_or_default().map(|text| list(&text));
+        let is_on_gpu = all(&format!(r"\b{name}_expected_device_type = (\d+);"), source)
+            .pop()
+            .is_some_and(|[code]| code != "0");
 
         let fixed = all(&format!(r"if \((\d+) != {name}_size\[(\d+)\]\)"), source).into_iter();
         let ranged = all(&format!(r"if \({name}_size\[(\d+)\] ([<>]) (\d+)\)"), source);
@@ -119,7 +123,24 @@ impl Input {
                 _ => bounds[axis].0 = if size == 2 { 1 } else { size },
             }
         }
-        Some(Self { dtype, bounds, sizes, strides })
+        let sizes = if sizes.is_empty() {
+            own_sizes(name, &bounds, source).unwrap_or_default()
+        } else {
+            sizes
+        };
+        Some(Self { dtype, is_on_gpu, bounds, sizes, strides })
+    }
+
+    /// The compiled code would take any address for one on the device that it expects.
+    fn place(&self, path: &str, tensor: &Tensor, device: Device) -> Result<Tensor> {
+        if tensor.device() != device {
+            bail!(Argument, "'{path}' is on {}, and the package is on {device}", tensor.device());
+        }
+        if device.is_cuda() && !self.is_on_gpu {
+            tensor.on_device(Device::CPU)
+        } else {
+            Ok(tensor.clone())
+        }
     }
 
     fn check_alone(&self, path: &str, tensor: &Tensor) -> Result<()> {
@@ -189,6 +210,28 @@ impl Input {
     }
 }
 
+/// The sizes of a row-major input, if each is fixed or is where the code takes a symbol from.
+fn own_sizes(name: &str, bounds: &[(i64, i64)], source: &str) -> Option<Vec<String>> {
+    let by_axis = |pattern: String| -> HashMap<String, String> {
+        all(&pattern, source).into_iter().map(|[value, axis]| (axis, value)).collect()
+    };
+    let symbols = by_axis(format!(r"int64_t (s\d+) = {name}_size\[(\d+)\];"));
+    let fixed_strides = by_axis(format!(r"if \((\d+) != {name}_stride\[(\d+)\]\)"));
+    let (mut sizes, mut stride) = (Vec::new(), Some(1_i64));
+    for (axis, &(least, most)) in bounds.iter().enumerate().rev() {
+        let (axis, fixed) = (axis.to_string(), (least == most).then_some(least));
+        if fixed != Some(1)
+            && fixed_strides.get(&axis).cloned() != stride.map(|stride| stride.to_string())
+        {
+            return None;
+        }
+        sizes
+            .insert(0, fixed.map(|size| size.to_string()).or_else(|| symbols.get(&axis).cloned())?);
+        stride = stride.zip(fixed).and_then(|(stride, size)| stride.checked_mul(size));
+    }
+    Some(sizes)
+}
+
 /// The value of a sum of products, such as `(-1L) + 2L*s0`. `None` for anything else.
 fn evaluate(expression: &str, symbols: &HashMap<&str, i64>) -> Option<i64> {
     let factor = |text: &str| {
@@ -205,6 +248,38 @@ fn evaluate(expression: &str, symbols: &HashMap<&str, i64>) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Two inputs with two dynamic sizes each, as PyTorch 2.11 writes them.
+    fn without_assertions(more: &str) -> Result<Contract> {
+        let input = |name: &str| {
+            format!(
+                "inputs_info_[0].name = \"{name}\";
+                int32_t {name}_expected_dtype = aoti_torch_dtype_float32();
+                if ({name}_size[0] > 64) if ({name}_size[1] > 64) if (1 != {name}_stride[1])"
+            )
+        };
+        let symbols = "int64_t s1 = x_size[0]; int64_t s2 = x_size[1];";
+        Contract::read(&[&input("x"), &input("mask"), symbols, more].join("\n"))
+    }
+
+    #[test]
+    fn sizes_that_must_agree_are_taken_from_a_gpu_kernels_comment() {
+        let comment =
+            r#"//   %mask : Tensor "f32[s1, 2*s2][2*s2, 1]cuda:0" = PlaceHolder[target=mask]"#;
+        let contract = without_assertions(comment).unwrap();
+        let admit = |mask: [i64; 2]| {
+            let named = |sizes: [i64; 2]| {
+                (String::new(), Tensor::empty(&sizes, DType::FLOAT32, Device::CPU).unwrap())
+            };
+            contract.admit(vec![named([3, 5]), named(mask)], Device::CPU).is_ok()
+        };
+        assert_eq!([[3, 10], [3, 5], [2, 10]].map(admit), [true, false, false]);
+    }
+
+    #[test]
+    fn sizes_that_nothing_records_are_not_guessed() {
+        assert!(without_assertions("").is_err());
+    }
 
     #[test]
     fn evaluates_sums_of_products() {

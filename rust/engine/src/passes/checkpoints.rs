@@ -6,15 +6,15 @@ use crate::Result;
 use crate::error::bail;
 use crate::torch::{Device, Node, Primitive, TypeKind};
 
-/// Also enforces a GPU's limit, when its argument names one.
+/// On a GPU, this also enforces its limit.
 pub(super) static CHECKPOINT: Primitive = Primitive {
-    schema: "torchscope::checkpoint(Device device) -> bool",
+    schema: "torchscope::checkpoint() -> bool",
     is_pure: false,
-    body: |arguments| {
+    body: |_| {
+        crate::cuda::checkpoint()?;
         if Operation::must_stop() {
             bail!(Cancelled, "the call was stopped");
         }
-        crate::cuda::check_limit(arguments[0].as_device().unwrap_or(Device::CPU), 0)?;
         Ok(true.into())
     },
 };
@@ -34,7 +34,7 @@ pub(super) fn insert(nodes: &[&Node], device: Device) -> Result<()> {
             None if device.is_cuda() && makes_tensor() => node.next(),
             _ => continue,
         };
-        place.insert_check(&CHECKPOINT, &[place.insert_constant(device)?], node)?;
+        place.insert_check(&CHECKPOINT, &[], node)?;
     }
     Ok(())
 }

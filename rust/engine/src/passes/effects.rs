@@ -24,6 +24,8 @@ pub(crate) struct Effects {
     pub resizes_tensors: bool,
     /// It reaches oneDNN's per-thread caches.
     pub fills_thread_caches: bool,
+    /// It calls an operator or a class that is not libtorch's own.
+    pub uses_extensions: bool,
     /// It calls code that is not inlined.
     pub(super) calls_out: bool,
     /// The names of the attributes that it assigns to, on any object.
@@ -85,6 +87,8 @@ impl Effects {
         for node in nodes {
             let kind = node.kind();
             self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
+            self.uses_extensions |=
+                !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {
                 self.assigned.insert(node.member()?.into());
                 self.writes_state |=
@@ -152,17 +156,20 @@ fn is_native_object(value: &Wire) -> bool {
     value.type_of().to_string().starts_with("torch.classes.")
 }
 
+fn is_libtorchs(node: &Node) -> bool {
+    ["aten::", "prim::", "quantized::", "sparse::", "torchscope::"]
+        .iter()
+        .any(|namespace| node.kind().starts_with(namespace))
+}
+
 /// Whether nothing can be known of what a node does to its inputs.
 fn is_opaque(node: &Node) -> bool {
     if called_code(node).is_some() {
         return node.input(0).is_some_and(is_native_object);
     }
     // A schema marks no write to an object. libtorch's own operators only read their packed weights.
-    let is_libtorchs = ["aten::", "prim::", "quantized::", "sparse::", "torchscope::"]
-        .iter()
-        .any(|namespace| node.kind().starts_with(namespace));
     has_unknown_effects(node)
-        || (!is_libtorchs && node.inputs().any(|input| input.type_of().has_objects()))
+        || (!is_libtorchs(node) && node.inputs().any(|input| input.type_of().has_objects()))
 }
 
 /// The inputs that one of libtorch's operators may write to, although its schema does not say so.

@@ -107,6 +107,7 @@ mod ffi {
         fn storage_references(tensor: &RawTensor) -> usize;
         fn storage_identity(tensor: &RawTensor) -> usize;
         fn storage_is_ours(tensor: &RawTensor) -> bool;
+        fn storage_is_from_gpu_cache(tensor: &RawTensor) -> bool;
         fn watch_storage(tensor: &RawTensor) -> UniquePtr<WeakStorage>;
         fn is_freed(storage: &WeakStorage) -> bool;
         fn forbid_resizing(tensor: &RawTensor);
@@ -268,12 +269,22 @@ mod ffi {
 
         type Stream;
         type StreamGuard;
+        type Event;
+        type PinnedBuffer;
+        type AllocationWatch;
 
         fn prepare_cuda() -> Result<()>;
         fn pooled_stream(device: i8) -> Result<UniquePtr<Stream>>;
         fn default_stream(device: i8) -> UniquePtr<Stream>;
         fn use_stream(stream: &Stream) -> Result<UniquePtr<StreamGuard>>;
-        fn await_queued(stream: &Stream) -> Result<()>;
+        fn record_event(device: i8) -> Result<UniquePtr<Event>>;
+        fn await_event(event: &Event) -> Result<()>;
+        fn pin(bytes: usize) -> Result<UniquePtr<PinnedBuffer>>;
+        fn pinned_address(buffer: &PinnedBuffer) -> usize;
+        fn empty_pinned_cache() -> Result<()>;
+        fn watch_allocations(hook: fn(i8, i64, usize, usize)) -> UniquePtr<AllocationWatch>;
+        fn has_modern_cudnn() -> Result<bool>;
+        fn free_device_memory(device: i8) -> Result<usize>;
         fn device_memory(device: i8) -> Result<[i64; 4]>;
         fn reset_device_peak(device: i8) -> Result<()>;
         fn empty_device_caches() -> Result<()>;

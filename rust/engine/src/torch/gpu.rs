@@ -1,6 +1,7 @@
-//! CUDA streams, and the figures of libtorch's caching allocator.
+//! CUDA streams and events, pinned memory, and the figures of libtorch's caching allocator.
 
 use cxx::UniquePtr;
+use torchscope_memory::PinnedMemory;
 
 use super::{Device, bridge};
 use crate::Result;
@@ -23,14 +24,68 @@ impl Stream {
         Ok(Self(bridge::pooled_stream(device.0)?))
     }
 
-    /// Queues this thread's GPU work here until the guard is dropped.
+    /// Makes this the thread's current stream, and its GPU the current one, until the guard is dropped.
     pub fn select(&self) -> Result<impl Drop + use<>> {
         Ok(bridge::use_stream(&self.0)?)
     }
+}
 
-    pub fn await_queued(&self) -> Result<()> {
-        Ok(bridge::await_queued(&self.0)?)
+/// A point in a stream's work.
+pub struct Event(UniquePtr<bridge::Event>);
+
+impl Event {
+    /// The end of what is queued so far on this thread's current stream of `device`.
+    pub fn record(device: Device) -> Result<Self> {
+        Ok(Self(bridge::record_event(device.0)?))
     }
+
+    pub fn wait(&self) -> Result<()> {
+        Ok(bridge::await_event(&self.0)?)
+    }
+}
+
+struct PinnedBuffer(UniquePtr<bridge::PinnedBuffer>);
+
+// SAFETY: libtorch's host allocator frees on any thread.
+unsafe impl Send for PinnedBuffer {}
+
+impl Drop for PinnedBuffer {
+    /// Unpins the memory, which libtorch would otherwise keep for good.
+    fn drop(&mut self) {
+        self.0 = UniquePtr::null();
+        if let Err(error) = bridge::empty_pinned_cache() {
+            log::warn!("Cannot give back pinned memory: {error}");
+        }
+    }
+}
+
+pub fn pin(bytes: usize) -> Option<PinnedMemory> {
+    let buffer = bridge::pin(bytes).inspect_err(|error| log::debug!("cannot pin: {error}")).ok()?;
+    let address = bridge::pinned_address(&buffer);
+    Some(PinnedMemory { address, owner: Box::new(PinnedBuffer(buffer)) })
+}
+
+/// A block that libtorch's caching allocator has just handed out or taken back.
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    pub device: Device,
+    /// Negative for a block that was freed.
+    pub change: i64,
+    /// The device's totals after the change, as in [`Memory`].
+    pub allocated: usize,
+    pub reserved: usize,
+}
+
+pub trait AllocationWatcher {
+    /// Runs under the allocator's lock, so it must not call libtorch.
+    fn note(allocation: Allocation);
+}
+
+/// Tells `W` of this thread's allocations until the guard is dropped.
+pub fn watch_allocations<W: AllocationWatcher>() -> impl Drop {
+    bridge::watch_allocations(|device, change, allocated, reserved| {
+        W::note(Allocation { device: Device(device), change, allocated, reserved })
+    })
 }
 
 pub struct Memory {
@@ -51,6 +106,16 @@ pub fn memory(device: Device) -> Result<Memory> {
     let [requested, peak, allocated, reserved] =
         bridge::device_memory(device.0)?.map(|bytes| bytes.max(0) as usize);
     Ok(Memory { requested, peak, allocated, reserved })
+}
+
+/// Whether cuDNN can use the current GPU's tensor cores for float32 and bfloat16: Ampere or later.
+pub fn has_modern_cudnn() -> Result<bool> {
+    Ok(bridge::has_modern_cudnn()?)
+}
+
+/// What the driver could still give to this process.
+pub fn free_bytes(device: Device) -> Result<usize> {
+    Ok(bridge::free_device_memory(device.0)?)
 }
 
 pub fn reset_peak(device: Device) -> Result<()> {

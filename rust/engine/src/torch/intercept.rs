@@ -19,6 +19,11 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
+    /// The values at the top of `stack`, one for each name.
+    pub fn new(operator: &'a str, names: &'a [String], stack: &'a CxxVector<IValue>) -> Self {
+        Self { operator, names, stack, first: stack.len() - names.len() }
+    }
+
     pub fn at(&self, position: usize) -> Option<&'a IValue> {
         self.stack.get(self.first + position)
     }
@@ -85,12 +90,7 @@ pub fn intercept_operators<I: Interceptor>() -> Result<()> {
 
     let before = |id, stack: &CxxVector<IValue>| {
         run::<I>(id, |Installed { interceptor, operator, names, .. }| {
-            interceptor.before(&Arguments {
-                operator,
-                names,
-                stack,
-                first: stack.len() - names.len(),
-            })
+            interceptor.before(&Arguments::new(operator, names, stack))
         })
     };
     let after = |id, stack: &CxxVector<IValue>| {

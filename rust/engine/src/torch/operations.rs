@@ -3,8 +3,12 @@
 //! An operator that takes a `tch::Scalar` panics if it fails, because dropping the scalar unwraps
 //! the pending error. clippy.toml bars those.
 
-use super::{DType, IValue, Operator, Tensor, Value};
+use super::{DType, Device, IValue, Operator, Tensor, Value};
 use crate::Result;
+
+/// libtorch's codes for the memory formats.
+const ROW_MAJOR: i64 = 0;
+const CHANNELS_LAST: i64 = 2;
 
 #[derive(Clone, Copy)]
 pub enum Arithmetic {
@@ -27,23 +31,65 @@ impl Tensor {
         if !self.is_strided() {
             return Ok(self.clone());
         }
-        let memory_format: i64 = if channels_last && self.sizes()?.len() == 4 { 2 } else { 0 };
+        let memory_format =
+            if channels_last && self.sizes()?.len() == 4 { CHANNELS_LAST } else { ROW_MAJOR };
         CONTIGUOUS.tensor([self.into(), memory_format.into()])
+    }
+
+    /// The same values in another dtype, or this tensor if it has that dtype.
+    pub(crate) fn in_dtype(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            Ok(self.clone())
+        } else {
+            self.converted(dtype, self.device(), None)
+        }
+    }
+
+    /// The same values on another device, or this tensor if it is there.
+    pub(crate) fn on_device(&self, device: Device) -> Result<Self> {
+        self.converted(self.dtype(), device, None)
+    }
+
+    /// An image in this dtype and contiguous in channels-last, with at most one copy.
+    pub(crate) fn as_channels_last(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            return self.in_layout(true);
+        }
+        self.converted(dtype, self.device(), Some(CHANNELS_LAST))
+    }
+
+    fn converted(&self, dtype: DType, device: Device, memory_format: Option<i64>) -> Result<Self> {
+        static TO: Operator = Operator::new("aten::to.device");
+        let (dtype, [non_blocking, copy]) = (i64::from(dtype.0), [false; 2].map(Value::from));
+        TO.tensor([
+            self.into(),
+            device.into(),
+            dtype.into(),
+            non_blocking,
+            copy,
+            memory_format.into(),
+        ])
+    }
+
+    /// The elements of a float32 tensor on any device, in logical order.
+    pub(crate) fn floats(&self) -> Result<Vec<f32>> {
+        self.on_device(Device::CPU)?.in_layout(false)?.to_vec()
     }
 
     /// Whether [`Self::in_layout`] would have nothing to do to make a strided image channels-last.
     pub(crate) fn is_channels_last(&self) -> Result<bool> {
-        Ok(Self::from(self.f_permute([0, 2, 3, 1])?).is_plain())
+        Ok(Self::from(self.f_permute([0, 2, 3, 1])?).is_row_major())
     }
 
     /// The largest absolute value of a tensor of real numbers that is not empty. NaN if any is NaN.
     pub(crate) fn largest_magnitude(&self) -> Result<f64> {
-        // Reducing a tensor that is not contiguous would copy it first.
-        let mut axes: Vec<i64> = (0..self.sizes()?.len() as i64).collect();
-        let strides = self.stride();
-        axes.sort_by_key(|&axis| -strides[axis as usize]);
-        let (least, most) = self.f_permute(axes)?.f_aminmax(None, false)?;
-        Ok(least.f_double_value(&[])?.abs().max(most.f_double_value(&[])?.abs()))
+        Ok(Self::largest_magnitudes(std::slice::from_ref(self))?[0])
+    }
+
+    /// The same for several tensors, with one wait for a GPU.
+    pub(crate) fn largest_magnitudes(tensors: &[Self]) -> Result<Vec<f64>> {
+        let extremes = Self::extremes_of_reals(tensors)?;
+        Ok(extremes.chunks(2).map(|pair| pair[0].abs().max(pair[1].abs())).collect())
     }
 
     /// Whether both have the same shape and values. NaN equals NaN here.
@@ -74,14 +120,45 @@ impl Tensor {
         Self::from(on_host.f_contiguous()?).to_vec()
     }
 
-    /// An element of a tensor of integers that is not in `0..size`, if there is one.
-    pub(crate) fn index_outside(&self, size: i64) -> Result<Option<i64>> {
-        if self.element_count()? == 0 {
-            return Ok(None);
-        }
-        let (least, most) = self.f_aminmax(None, false)?;
-        let extremes = [least.f_int64_value(&[])?, most.f_int64_value(&[])?];
-        Ok(extremes.into_iter().find(|index| !(0..size).contains(index)))
+    /// Whether this is an ordinary tensor of whole numbers.
+    pub(crate) fn is_integers(&self) -> bool {
+        self.is_strided() && (DType::UINT8.0..=DType::INT64.0).contains(&self.dtype().0)
+    }
+
+    /// For each tensor of integers, some of its values, among them the least and the most. It waits
+    /// for a GPU once.
+    pub(crate) fn extremes_of_integers(tensors: &[Self]) -> Result<Vec<Vec<i64>>> {
+        /// Fetching this many takes less time than launching a reduction.
+        const FEW: usize = 4096;
+        let candidates = |tensor: &Self| match tensor.element_count()? {
+            0..=FEW => Ok(tensor.f_reshape(-1)?),
+            _ => tensor.least_and_most(),
+        };
+        let parts = tensors.iter().map(candidates).collect::<Result<Vec<_>>>()?;
+        let mut values = joined(&parts)?.map_or(Ok(Vec::new()), |all| all.integers())?.into_iter();
+        Ok(parts.iter().map(|part| values.by_ref().take(part.numel()).collect()).collect())
+    }
+
+    /// The least and the most of each tensor that is not empty, or NaN if it has one. It waits for
+    /// a GPU once.
+    pub(crate) fn extremes_of_reals(tensors: &[Self]) -> Result<Vec<f64>> {
+        let filled = tensors.iter().filter(|tensor| tensor.numel() > 0);
+        let parts = filled.map(Self::least_and_most).collect::<Result<Vec<_>>>()?;
+        let Some(all) = joined(&parts)? else { return Ok(Vec::new()) };
+        Self::from(all.f_to_device(tch::Device::Cpu)?.f_to_kind(tch::Kind::Double)?).to_vec()
+    }
+
+    fn least_and_most(&self) -> Result<tch::Tensor> {
+        let (least, most) = self.in_memory_order()?.f_aminmax(None, false)?;
+        Ok(tch::Tensor::f_stack(&[least, most], 0)?)
+    }
+
+    /// A view that is contiguous if any is. Reducing a tensor that is not would copy it first.
+    fn in_memory_order(&self) -> Result<tch::Tensor> {
+        let mut axes: Vec<i64> = (0..self.sizes()?.len() as i64).collect();
+        let strides = self.stride();
+        axes.sort_by_key(|&axis| -strides[axis as usize]);
+        Ok(self.f_permute(axes)?)
     }
 
     /// The size of a dimension, which counts from the end if it is negative.
@@ -114,4 +191,13 @@ impl Tensor {
         };
         operator.tensor([self.into(), number.into()].into_iter().chain(alpha.map(Value::from)))
     }
+}
+
+/// One vector of them all, on the GPU if any is there.
+fn joined(vectors: &[tch::Tensor]) -> Result<Option<Tensor>> {
+    let device = vectors.iter().map(tch::Tensor::device).find(|device| device.is_cuda());
+    let moved = vectors.iter().map(|vector| vector.f_to_device(device.unwrap_or(tch::Device::Cpu)));
+    let mut moved = moved.collect::<Result<Vec<_>, _>>()?;
+    Ok(if moved.len() > 1 { Some(tch::Tensor::f_cat(&moved, 0)?) } else { moved.pop() }
+        .map(Into::into))
 }

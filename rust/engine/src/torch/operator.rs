@@ -57,6 +57,10 @@ impl Primitive {
     pub fn kind(&self) -> &'static str {
         self.schema.split('(').next().unwrap_or_default()
     }
+
+    fn arity(&self) -> usize {
+        if self.schema.contains("()") { 0 } else { self.schema.split(',').count() }
+    }
 }
 
 static PRIMITIVES: OnceCell<Vec<(&Primitive, usize)>> = OnceCell::new();
@@ -65,7 +69,7 @@ static PRIMITIVES: OnceCell<Vec<(&Primitive, usize)>> = OnceCell::new();
 pub fn register_primitives(primitives: &[&'static Primitive]) -> Result<()> {
     let register = |(id, &primitive): (usize, &&'static Primitive)| {
         bridge::register_operator(primitive.schema, primitive.is_pure, id, run_primitive)?;
-        Ok::<_, Error>((primitive, primitive.schema.split(',').count()))
+        Ok::<_, Error>((primitive, primitive.arity()))
     };
     PRIMITIVES.get_or_try_init(|| primitives.iter().enumerate().map(register).collect())?;
     Ok(())

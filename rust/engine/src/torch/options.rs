@@ -15,6 +15,7 @@ impl DType {
     pub const INT64: Self = Self(4);
     pub const FLOAT32: Self = Self(6);
     pub const BOOL: Self = Self(11);
+    pub const BFLOAT16: Self = Self(15);
 
     /// By its name in Python.
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -54,6 +55,11 @@ pub struct Device(pub i8);
 
 impl Device {
     pub const CPU: Self = Self(-1);
+    pub(crate) const MOST_GPUS: usize = i8::MAX as usize + 1;
+
+    pub(crate) fn gpu_index(self) -> Option<usize> {
+        usize::try_from(self.0).ok()
+    }
 
     pub fn is_cuda(self) -> bool {
         self.0 >= 0

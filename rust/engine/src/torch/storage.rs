@@ -26,6 +26,11 @@ impl StorageView<'_> {
         bridge::storage_is_ours(self.0)
     }
 
+    /// Whether libtorch's allocator for GPUs made it.
+    pub fn is_from_gpu_cache(&self) -> bool {
+        bridge::storage_is_from_gpu_cache(self.0)
+    }
+
     pub fn watch(&self) -> WeakStorage {
         WeakStorage(bridge::watch_storage(self.0))
     }

@@ -109,11 +109,20 @@ impl Tensor {
 
     /// Whether the elements lie in host memory in logical order.
     pub(crate) fn is_plain(&self) -> bool {
-        self.device() == Device::CPU && self.is_strided() && bridge::is_row_major(self.raw())
+        self.device() == Device::CPU && self.is_row_major()
+    }
+
+    /// Whether the elements lie in logical order, on any device.
+    pub(crate) fn is_row_major(&self) -> bool {
+        self.is_strided() && bridge::is_row_major(self.raw())
+    }
+
+    pub(crate) fn is_float_on(&self, device: Device) -> bool {
+        self.dtype() == DType::FLOAT32 && self.device() == device && self.is_strided()
     }
 
     pub(crate) fn is_cpu_float(&self) -> bool {
-        self.dtype() == DType::FLOAT32 && self.device() == Device::CPU && self.is_strided()
+        self.is_float_on(Device::CPU)
     }
 
     pub(crate) fn suggests_channels_last(&self) -> bool {
@@ -201,6 +210,7 @@ impl Memory<'_> {
 pub(crate) trait Element: Copy {}
 impl Element for u8 {}
 impl Element for f32 {}
+impl Element for f64 {}
 impl Element for i64 {}
 
 impl Clone for Tensor {

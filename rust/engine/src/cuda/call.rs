@@ -1,0 +1,73 @@
+//! Runs a model's call where GPUs are involved.
+
+use std::collections::BTreeSet;
+
+use once_cell::unsync::OnceCell;
+
+use super::devices::{finish_queued, gpu, has_cuda};
+use super::work;
+use crate::Result;
+use crate::footprint::all_parts;
+use crate::torch::gpu::Stream;
+use crate::torch::{Device, IValue, Stack, Tensor};
+
+/// Where a model's calls run.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub device: Device,
+    pub stream: StreamChoice,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StreamChoice {
+    /// Each running call has its own.
+    PerCall,
+    /// For a model that is safe on no other. A custom operator may launch its kernels there whatever
+    /// the current stream is, and resizing a tensor frees a block that no call can hold.
+    Default,
+}
+
+thread_local! {
+    /// A worker serves one GPU, and keeps one stream so that libtorch's cache for it stays in use.
+    static OWN_STREAM: OnceCell<Stream> = const { OnceCell::new() };
+}
+
+/// Runs a model, and waits for its GPU and for any other that its inputs or results are on.
+///
+/// The inputs are held until then, and so is the state that the call may replace. libtorch's
+/// `record_stream` would do too, but counts a freed block as outstanding until some later allocation.
+pub(crate) fn compute(
+    placement: Placement,
+    stack: &mut Stack,
+    writes_state: bool,
+    run: impl FnOnce(&mut Stack) -> Result<()>,
+) -> Result<()> {
+    if !has_cuda() {
+        return run(stack);
+    }
+    let inputs = gpu_tensors(stack.iter().skip(usize::from(!writes_state)));
+    let held = inputs.map(|input| input.alias()).collect::<Result<Vec<_>>>()?;
+    let outcome = match gpu(placement.device)? {
+        None => run(stack),
+        Some(gpu) if placement.stream == StreamChoice::Default => {
+            work::run(gpu, &gpu.default, || run(stack))
+        }
+        Some(gpu) => OWN_STREAM.with(|own| {
+            let stream = own.get_or_try_init(|| Stream::beside_default(gpu.device))?;
+            work::run(gpu, stream, || run(stack))
+        }),
+    };
+    let mut others: BTreeSet<_> = held.iter().map(Tensor::device).collect();
+    if outcome.is_ok() {
+        others.extend(gpu_tensors(stack.iter()).map(|result| result.device()));
+    }
+    others.remove(&placement.device);
+    outcome.and(others.into_iter().try_for_each(finish_queued))
+}
+
+pub(super) fn gpu_tensors<'v>(
+    values: impl IntoIterator<Item = &'v IValue>,
+) -> impl Iterator<Item = Tensor> {
+    let tensors = values.into_iter().flat_map(all_parts).filter_map(|part| part.as_tensor());
+    tensors.filter(|tensor| tensor.device().is_cuda())
+}
