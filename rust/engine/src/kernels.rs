@@ -7,6 +7,7 @@ mod activation;
 mod attention;
 mod convolution;
 mod fold;
+mod gpu;
 mod layer;
 mod layout;
 mod linear;
@@ -25,14 +26,15 @@ pub(crate) use activation::Activation;
 pub(crate) use attention::ATTENTION;
 pub(crate) use convolution::{CONVOLUTION, Geometry, LAYOUT_AFTER_CONVOLUTION};
 pub(crate) use fold::Norm;
-pub(crate) use layer::Layer;
+pub use layer::Precision;
+pub(crate) use layer::{Layer, Parameters};
 pub(crate) use layout::{Layout, broadcasts_into, fits_both_layouts};
 pub(crate) use linear::LINEAR;
 pub(crate) use magnitude::{Sources, begin_call};
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{IValue, Tensor};
+use crate::torch::{Device, IValue, Tensor};
 
 /// A layer at one place in a graph, with what follows it there.
 pub(crate) struct Fused {
@@ -44,6 +46,9 @@ pub(crate) struct Fused {
     pub sources: Sources,
     /// A convolution whose neighbours on both sides want PyTorch's layout. The layout pass sets it.
     pub stands_alone: AtomicBool,
+    /// A convolution whose output only other fused ones read, so that it may stay in bfloat16. The
+    /// layout pass sets it.
+    pub feeds_only_convolutions: AtomicBool,
 }
 
 /// How the graph wrote the sum of a layer's output `y` and another tensor.
@@ -73,7 +78,13 @@ impl Fused {
     }
 }
 
-pub(crate) fn is_plain_float(tensor: &Tensor, sizes: &[i64]) -> bool {
+pub(crate) fn is_float_vector(tensor: &Tensor, len: i64, device: Device) -> bool {
+    tensor.is_float_on(device)
+        && tensor.is_row_major()
+        && tensor.sizes().is_ok_and(|own| own == [len])
+}
+
+fn is_plain_float(tensor: &Tensor, sizes: &[i64]) -> bool {
     tensor.is_cpu_float() && tensor.is_plain() && tensor.sizes().is_ok_and(|own| own == sizes)
 }
 

@@ -24,6 +24,7 @@ mod wire;
 pub use cuda::{reset_peaks, set_limit, trim};
 pub use error::{Error, Kind, Result};
 pub use handles::{Handle, open_handles};
+pub use kernels::Precision;
 pub use schedule::{set_threads_per_call, threads_per_call};
 pub use scope::{Scope, ScopeOptions};
 pub use start::{Entered, Host, start};

@@ -131,7 +131,7 @@ impl Model {
     /// A copy of one of the model's tensors, with the values that the file gave it.
     pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
         match self.layers.get(&tensor.identity()) {
-            Some(layer) => layer.original_weight(),
+            Some(layer) => cuda::run_on_default_stream(self.device, || layer.original_weight()),
             None => cuda::duplicate(tensor),
         }
     }

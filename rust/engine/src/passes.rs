@@ -25,9 +25,10 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::footprint::Footprint;
-use crate::kernels::{self, Layer, Registration};
+use crate::kernels::{self, Layer, Precision, Registration};
 use crate::torch::{
-    Device, Function, Graph, Module, Primitive, Value, intercept_operators, register_primitives,
+    Device, Function, Graph, Module, Primitive, Value, gpu, intercept_operators,
+    register_primitives,
 };
 pub(crate) use devices::SavedOn;
 use effects::Effects;
@@ -63,6 +64,7 @@ static PRIMITIVES: &[&Primitive] = &[
 pub(crate) struct Settings {
     pub optimize: bool,
     pub device: Device,
+    pub precision: Precision,
     /// `None` for source that was compiled here.
     pub saved_on: Option<SavedOn>,
 }
@@ -121,7 +123,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     }
     let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
     let layers = if settings.optimize && is_understood {
-        optimize(module, &mut prepared, &constants)?
+        optimize(module, &mut prepared, &constants, settings)?
     } else {
         HashMap::new()
     };
@@ -135,6 +137,7 @@ fn optimize(
     module: &Module,
     methods: &mut [&mut Prepared],
     constants: &[Value],
+    settings: Settings,
 ) -> Result<HashMap<usize, Arc<Layer>>> {
     let root = module.object();
     let assigned: HashSet<_> =
@@ -151,7 +154,12 @@ fn optimize(
 
     let is_constant = !methods.iter().any(|method| method.effects.writes_tensors);
     let graphs: Vec<_> = methods.iter().map(|method| &method.graph).collect();
-    let layers = weights::take_over(&graphs, &exposed, is_constant)?;
+    // Before Ampere, a GPU has no float32 tensor cores, and channels-last would slow it down.
+    let layers = if !settings.device.is_cuda() || gpu::has_modern_cudnn()? {
+        weights::take_over(&graphs, &exposed, is_constant, settings)?
+    } else {
+        HashMap::new()
+    };
     for method in methods {
         method.kernels = fuse::layers(&mut method.graph, &layers)?;
         method.effects.fills_thread_caches |=

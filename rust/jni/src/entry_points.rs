@@ -11,7 +11,7 @@ use jni::{EnvUnowned, jni_mangle};
 use torchscope_engine::model::{self, ModelOptions, Origin};
 use torchscope_engine::transfer::{self, Direction};
 use torchscope_engine::{
-    self as engine, DType, Device, Handle, Scope, ScopeOptions, holding, report,
+    self as engine, DType, Device, Handle, Precision, Scope, ScopeOptions, holding, report,
 };
 
 use crate::boundary::{self, Java, Result};
@@ -101,9 +101,10 @@ natives! { boundary::engine, 'local:
         Ok(engine::trim()?)
     }
 
-    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool) -> i64 {
+    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool) -> i64 {
         let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
-        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize })?.0)
+        let precision = if bfloat16 { Precision::BFloat16 } else { Precision::Full };
+        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize, precision })?.0)
     }
 
     fn load_operators(java, library: JByteArray<'local>) -> () {

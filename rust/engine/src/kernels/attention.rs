@@ -3,7 +3,7 @@
 use super::magnitude::is_safe;
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{Arithmetic, IValue, Primitive, Tag, Tensor};
+use crate::torch::{Arithmetic, Device, IValue, Primitive, Tag, Tensor};
 
 pub(crate) static ATTENTION: Primitive = Primitive {
     schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \
@@ -24,6 +24,9 @@ pub(crate) static ATTENTION: Primitive = Primitive {
 
 /// With fewer scores than this for each head, two plain products are faster.
 const FEW_SCORES: i64 = 64 * 64;
+
+/// The same for all heads together on a GPU, where looking at the operands first means a wait.
+const FEW_SCORES_ON_A_GPU: i64 = 1 << 23;
 
 /// Small enough not to carry a finite mask past the lowest float.
 const LARGEST_SCORE: f64 = 1e30;
@@ -56,7 +59,8 @@ impl Attention<'_> {
     /// `None` where the fused kernel does not apply or would answer differently.
     fn fused(&self) -> Result<Option<tch::Tensor>> {
         let operands = [&self.queries, &self.keys, &self.values];
-        if !operands.into_iter().chain(&self.mask).all(Tensor::is_cpu_float) {
+        let device = self.queries.device();
+        if !operands.into_iter().chain(&self.mask).all(|operand| operand.is_float_on(device)) {
             return Ok(None);
         }
         let (&[batch, heads, rows, width], &[.., columns]) =
@@ -66,35 +70,40 @@ impl Attention<'_> {
         };
         let shapes_agree = self.keys.sizes()? == [batch, heads, width, columns]
             && self.values.sizes()? == [batch, heads, columns, width];
-        let is_large =
-            batch.min(heads).min(width) > 0 && rows.saturating_mul(columns) >= FEW_SCORES;
+        let scores = rows.saturating_mul(columns);
+        let is_large = batch.min(heads).min(width) > 0
+            && match device {
+                Device::CPU => scores >= FEW_SCORES,
+                _ => {
+                    device.is_cuda() && scores.saturating_mul(batch * heads) >= FEW_SCORES_ON_A_GPU
+                }
+            };
         let Some(factor) = self.factor()?.filter(|_| shapes_agree && is_large) else {
             return Ok(None);
         };
         // The fused kernel sums the values before it divides, and gives 0 for some rows of NaN.
-        let largest_product = self.queries.largest_magnitude()? * self.keys.largest_magnitude()?;
-        let largest_score = largest_product * width as f64 * factor.max(1.0);
-        let largest_sum = self.values.largest_magnitude()? * columns as f64;
-        if !(largest_score < LARGEST_SCORE && is_safe(largest_sum)) {
+        // A row that is masked out whole is NaN when written out, and zero when fused.
+        let mask =
+            self.mask.as_ref().map(|mask| mask.f_expand([batch, heads, rows, columns], false));
+        let Ok(mask) = mask.transpose() else { return Ok(None) };
+        let mut screened = operands.map(Tensor::clone).to_vec();
+        if let Some(mask) = &self.mask {
+            screened.push(mask.f_amax(-1, false)?.into());
+        }
+        let largest = Tensor::largest_magnitudes(&screened)?;
+        let &[query, key, value, ref row_of_mask @ ..] = &largest[..] else { return Ok(None) };
+        let largest_score = query * key * width as f64 * factor.max(1.0);
+        if !(largest_score < LARGEST_SCORE
+            && is_safe(value * columns as f64)
+            && row_of_mask.iter().all(|largest| largest.is_finite()))
+        {
             return Ok(None);
         }
-        let mask = match &self.mask {
-            None => None,
-            Some(mask) => match mask.f_expand([batch, heads, rows, columns], false) {
-                // A row that is masked out whole is NaN when written out, and zero when fused.
-                Ok(full)
-                    if mask.f_amax(-1, false)?.f_isfinite()?.f_all()?.f_int64_value(&[])? != 0 =>
-                {
-                    Some(full)
-                }
-                _ => return Ok(None),
-            },
-        };
         let keys = self.keys.f_transpose(-1, -2)?;
         let output = tch::Tensor::f_scaled_dot_product_attention(
-            &self.queries,
-            &keys,
-            &self.values,
+            &with_dense_rows(&self.queries)?,
+            &with_dense_rows(&keys)?,
+            &with_dense_rows(&self.values)?,
             mask,
             0.0,
             false,
@@ -114,4 +123,13 @@ impl Attention<'_> {
             .map(|scale| if self.divides { scale.recip() } else { scale })
             .filter(|factor| factor.is_normal() && *factor > 0.0))
     }
+}
+
+/// With any other strides, libtorch would write the attention out itself.
+fn with_dense_rows(operand: &tch::Tensor) -> Result<tch::Tensor> {
+    Ok(if operand.stride().last() == Some(&1) {
+        operand.shallow_clone()
+    } else {
+        operand.f_contiguous()?
+    })
 }

@@ -1,4 +1,4 @@
-//! Two-dimensional convolution on oneDNN, with its residual sum and activation.
+//! Two-dimensional convolution on oneDNN or cuDNN, with its residual sum and activation.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use torchscope_memory::Operation;
 
 use super::{
-    Activation, Fused, Layout, Operands, Sum, broadcasts_into, fits_both_layouts, magnitude,
+    Activation, Fused, Layout, Operands, Sum, broadcasts_into, fits_both_layouts, gpu, magnitude,
 };
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{IValue, Operator, Primitive, Tensor, Value};
+use crate::torch::{DType, IValue, Operator, Primitive, Tensor, Value};
 
 pub(crate) static CONVOLUTION: Primitive = Primitive {
     schema: "torchscope::convolution(int kernel, Tensor input, Tensor? addend, int input_layout, \
@@ -58,7 +58,12 @@ impl Geometry {
     }
 
     /// PyTorch's own convolution.
-    fn convolve(&self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    pub(super) fn convolve(
+        &self,
+        input: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Tensor> {
         let Self { stride, padding, dilation, groups, batch_is_optional } = *self;
         let bias = bias.map(|bias| &**bias);
         let output = if batch_is_optional {
@@ -109,9 +114,16 @@ impl Call {
         Ok(Self { kernel, geometry, input, addend, input_layout, addend_layout })
     }
 
+    /// Whether the model has this operand in float32, on the layer's device.
+    fn is_float(&self, operand: &Tensor, layout: Layout) -> bool {
+        let device = self.kernel.layer.device;
+        operand.is_float_on(device) || (is_rounded(operand, layout) && operand.device() == device)
+    }
+
     /// The output's sizes, or `None` if the call is for PyTorch's own operators to run or refuse.
     fn output_sizes(&self) -> Option<[i64; 4]> {
-        let input = self.input.sizes().ok().filter(|_| self.input.is_cpu_float())?;
+        let input =
+            self.input.sizes().ok().filter(|_| self.is_float(&self.input, self.input_layout))?;
         let sizes = self.geometry.output_sizes(input, &self.kernel.layer.sizes)?;
         let Some(addend) = &self.addend else { return Some(sizes) };
         // The first operand of a sum sets its layout, unless that operand is broadcast.
@@ -139,10 +151,27 @@ impl Call {
 
     /// Returns the output, and a bound on its magnitude.
     fn run(&self) -> Result<(Tensor, f64)> {
-        let (kernel, layer, geometry) = (&*self.kernel, &*self.kernel.layer, &self.geometry);
+        let (kernel, geometry) = (&*self.kernel, &self.geometry);
         let Some(output_sizes) = self.output_sizes() else {
             return Ok((self.unfused()?, f64::INFINITY));
         };
+        let can_fuse_sum = self.addend.as_ref().is_none_or(|other| {
+            self.is_float(other, self.addend_layout)
+                && other.sizes().is_ok_and(|sizes| sizes == output_sizes)
+        });
+        let (output, bound) = if kernel.layer.device.is_cuda() {
+            let (input, addend) = (&self.input, self.addend.as_ref());
+            gpu::Convolution { kernel, geometry, input, addend, can_fuse_sum, output_sizes }
+                .run()?
+        } else {
+            self.run_on_cpu(output_sizes, can_fuse_sum)?
+        };
+        Ok((output, kernel.activation.map_or(bound, |activation| activation.bound(bound))))
+    }
+
+    /// Returns the output, and a bound on its magnitude before the activation.
+    fn run_on_cpu(&self, output_sizes: [i64; 4], can_fuse_sum: bool) -> Result<(Tensor, f64)> {
+        let (kernel, layer, geometry) = (&*self.kernel, &*self.kernel.layer, &self.geometry);
         let with_pytorch = |input: &Tensor, weight: &Tensor, addend: Option<&Tensor>| {
             kernel.finish(geometry.convolve(input, weight, layer.bias.as_ref())?, addend)
         };
@@ -154,9 +183,6 @@ impl Call {
         }
 
         let input = self.input.in_layout(true)?;
-        let can_fuse_sum = self.addend.as_ref().is_none_or(|other| {
-            other.is_cpu_float() && other.sizes().is_ok_and(|sizes| sizes == output_sizes)
-        });
         let converted = match &self.addend {
             Some(other) if can_fuse_sum && !other.is_channels_last()? => {
                 Some(other.in_layout(true)?)
@@ -183,17 +209,29 @@ impl Call {
             }
         };
         let output = layer.weight.run(layer, input.sizes()?, prefers_onednn, makes_output, run)?;
-        Ok((output, kernel.activation.map_or(bound, |activation| activation.bound(bound))))
+        Ok((output, bound))
     }
 
     /// Runs the operators that the kernel replaced, on the operands that they would have had.
     fn unfused(&self) -> Result<Tensor> {
-        let input = self.input_layout.restore(self.input.clone())?;
-        let addend = self.addend.clone().map(|other| self.addend_layout.restore(other));
+        let input = restore(&self.input, self.input_layout)?;
+        let addend = self.addend.as_ref().map(|other| restore(other, self.addend_layout));
         let convolve =
             |weight: &Tensor, bias: Option<&Tensor>| self.geometry.convolve(&input, weight, bias);
         self.kernel.finish(self.kernel.layer.run_unfolded(convolve)?, addend.transpose()?.as_ref())
     }
+}
+
+/// Whether another fused convolution has left this operand in bfloat16. Only what follows from such
+/// a convolution has a known layout, and the model would have had that in float32 or wider.
+fn is_rounded(operand: &Tensor, layout: Layout) -> bool {
+    operand.dtype() == DType::BFLOAT16 && layout != Layout::Unchanged
+}
+
+/// An operand as PyTorch would have had it.
+fn restore(operand: &Tensor, layout: Layout) -> Result<Tensor> {
+    let dtype = if is_rounded(operand, layout) { DType::FLOAT32 } else { operand.dtype() };
+    layout.restore(operand.in_dtype(dtype)?)
 }
 
 /// If only the interpreter's stack and we refer to an addend, the sum can be written over it.

@@ -47,14 +47,14 @@ impl Fold {
         weight: &mut Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Option<(Self, Tensor)>> {
-        let floats = |vector: Option<&Tensor>| vector.map(Tensor::to_vec::<f32>).transpose();
+        let floats = |vector: Option<&Tensor>| vector.map(Tensor::floats).transpose();
         let at = |vector: &Option<Vec<f32>>, channel: usize, absent| {
             vector.as_ref().map_or(absent, |all| f64::from(all[channel]))
         };
         let (gain, offset) = (&floats(norm.weight.as_ref())?, &floats(norm.bias.as_ref())?);
         let own_bias = &floats(bias)?;
         let (mut scales, mut shifts) = (Vec::new(), Vec::new());
-        let (means, variances) = (norm.mean.to_vec::<f32>()?, norm.variance.to_vec::<f32>()?);
+        let (means, variances) = (norm.mean.floats()?, norm.variance.floats()?);
         for (channel, (mean, variance)) in means.into_iter().zip(variances).enumerate() {
             let scale = at(gain, channel, 1.0) / (f64::from(variance) + norm.epsilon).sqrt();
             scales.push(scale as f32);
@@ -71,7 +71,8 @@ impl Fold {
 
         let mut low_bits =
             Tensor::empty(&[weights.len().div_ceil(4) as i64], DType::UINT8, Device::CPU)?;
-        let shifts = tch::Tensor::f_from_slice(&shifts)?.into();
+        let shifts =
+            Tensor::from(tch::Tensor::f_from_slice(&shifts)?).on_device(norm.mean.device())?;
         fold(weights, &scales, low_bits.elements_mut()?);
         Ok(Some((Self { norm, bias: bias.cloned(), scales, low_bits, outliers }, shifts)))
     }

@@ -10,9 +10,35 @@ use crate::Result;
 use crate::footprint::{Footprint, Storage};
 use crate::torch::{DType, Device, Operator, Tensor, Value};
 
+/// The arithmetic that a model's layers may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Precision {
+    Full,
+    /// On a GPU, where it gains.
+    BFloat16,
+}
+
+/// A layer as a graph has it.
+pub(crate) struct Parameters {
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    /// `None` for a linear layer.
+    pub geometry: Option<Geometry>,
+    /// The batch norm that follows it.
+    pub norm: Option<Norm>,
+}
+
+/// With fewer weights than this, converting a linear layer's input costs more than bfloat16 saves.
+const FEW_WEIGHTS: usize = 1 << 16;
+
 pub(crate) struct Layer {
     pub(super) weight: Weight,
     pub(super) bias: Option<Tensor>,
+    /// The bias in `dtype`, for a convolution that is not float32.
+    rounded_bias: Option<Tensor>,
+    pub(super) device: Device,
+    /// What the weight is kept in. The file had it in float32.
+    pub(super) dtype: DType,
     /// The weight's sizes.
     pub(super) sizes: Vec<i64>,
     /// `None` for a linear layer.
@@ -24,55 +50,83 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    /// Whether the fused kernels can take this weight.
-    pub fn suits(weight: &Tensor, geometry: Option<&Geometry>) -> bool {
-        let has_storage_to_itself = || {
-            let bytes = weight.element_count().unwrap_or(0) * size_of::<f32>();
-            bytes > 0
-                && weight
-                    .storage()
-                    .is_some_and(|storage| storage.bytes() == bytes && storage.is_ours())
-        };
+    /// Whether the fused kernels can take this weight, and gain by it.
+    pub fn suits(weight: &Tensor, geometry: Option<&Geometry>, precision: Precision) -> bool {
+        let (device, count) = (weight.device(), weight.element_count().unwrap_or(0));
+        let has_storage_to_itself = weight.storage().is_some_and(|storage| {
+            storage.bytes() == count * size_of::<f32>()
+                && (storage.is_ours() || storage.is_from_gpu_cache())
+        });
         let fits = match (weight.sizes().unwrap_or_default(), geometry) {
-            (&[_, _], None) => weight.is_plain(),
+            (&[_, _], None) if device.is_cuda() => {
+                weight.is_row_major() && precision == Precision::BFloat16 && count >= FEW_WEIGHTS
+            }
+            (&[_, _], None) => weight.is_row_major(),
             (&[outputs, _, _, _], Some(geometry)) => {
                 outputs % geometry.groups == 0
-                    && (weight.is_plain() || weight.suggests_channels_last())
+                    && (weight.is_row_major() || weight.suggests_channels_last())
             }
             _ => false,
         };
-        fits && weight.is_cpu_float() && has_storage_to_itself()
+        fits && count > 0 && weight.is_float_on(device) && has_storage_to_itself
     }
 
-    /// Takes the data out of `weight`, which is left empty. `is_constant` says that the model never
-    /// writes to its own tensors, without which `norm` is not folded.
+    /// Takes the data out of the weight, which is left empty. `is_constant` says that the model
+    /// never writes to its own tensors, without which the norm is not folded.
     ///
     /// # Safety
-    /// As for [`Tensor::replace_data`] on `weight`.
+    /// As for [`Tensor::replace_data`] on the weight.
     #[allow(unsafe_code, reason = "passes its own precondition on")]
     pub unsafe fn take(
-        weight: &Tensor,
-        bias: Option<Tensor>,
-        geometry: Option<Geometry>,
-        norm: Option<Norm>,
+        parameters: Parameters,
         is_constant: bool,
+        precision: Precision,
     ) -> Result<Self> {
-        let was_channels_last = weight.suggests_channels_last();
-        let mut data = weight.alias()?.in_layout(false)?;
+        let Parameters { weight, bias, geometry, norm } = parameters;
+        let (was_channels_last, device) = (weight.suggests_channels_last(), weight.device());
+        let mut data = weight.alias()?.on_device(Device::CPU)?.in_layout(false)?;
         // SAFETY: by the caller's promise.
-        unsafe { weight.replace_data(&Tensor::empty(&[0], DType::FLOAT32, Device::CPU)?) }?;
+        unsafe { weight.replace_data(&Tensor::empty(&[0], DType::FLOAT32, device)?) }?;
         let norm = norm.filter(|_| is_constant);
         let folded = norm.map(|norm| Fold::apply(norm, &mut data, bias.as_ref()));
         let (fold, folded_bias) = folded.transpose()?.flatten().unzip();
         let (sizes, bias) = (data.sizes()?.to_vec(), folded_bias.or(bias));
         let growth = if is_constant && geometry.is_some() {
-            let bias = bias.as_ref().map(Tensor::to_vec).transpose()?.unwrap_or_default();
+            let bias = bias.as_ref().map(Tensor::floats).transpose()?.unwrap_or_default();
             Growth::of(data.elements_mut()?, sizes[0] as usize, &bias)
         } else {
             Growth::UNKNOWN
         };
-        let (weight, padding) = (Weight::new(data), Padding::default());
-        Ok(Self { weight, bias, sizes, geometry, padding, growth, fold, was_channels_last })
+
+        let is_rounded = device.is_cuda() && precision == Precision::BFloat16;
+        let dtype = if is_rounded { DType::BFLOAT16 } else { DType::FLOAT32 };
+        if device.is_cuda() {
+            data = data.in_dtype(dtype)?.on_device(device)?;
+            data = Layout::dense(geometry.is_some()).restore(data)?;
+        }
+        let rounded_bias = bias.as_ref().filter(|_| is_rounded && geometry.is_some());
+        Ok(Self {
+            weight: Weight::new(data),
+            rounded_bias: rounded_bias.map(|bias| bias.in_dtype(dtype)).transpose()?,
+            bias,
+            device,
+            dtype,
+            sizes,
+            geometry,
+            padding: Padding::default(),
+            growth,
+            fold,
+            was_channels_last,
+        })
+    }
+
+    pub(super) fn bias_for_kernel(&self) -> Option<&Tensor> {
+        self.rounded_bias.as_ref().or(self.bias.as_ref())
+    }
+
+    /// The weight in float32 and one of PyTorch's layouts, as a temporary copy if it is not kept so.
+    pub(super) fn float_weight(&self) -> Result<Tensor> {
+        self.weight.plain(self)?.in_dtype(DType::FLOAT32)
     }
 
     /// What a call may use beyond its scope's limit while this layer runs. Whether the weight gets
@@ -89,9 +143,7 @@ impl Layer {
     ) -> Result<Tensor> {
         match &self.fold {
             Some(fold) => fold.norm.apply(&convolve(&self.original_weight()?, fold.bias.as_ref())?),
-            None => {
-                convolve(&self.in_original_layout(self.weight.plain(self)?)?, self.bias.as_ref())
-            }
+            None => convolve(&self.in_original_layout(self.float_weight()?)?, self.bias.as_ref()),
         }
     }
 
@@ -115,18 +167,22 @@ impl Layer {
         self.was_channels_last
     }
 
-    /// A copy of the weight as the file had it.
+    /// A copy of the weight as the file had it, but for any rounding to bfloat16.
     pub fn original_weight(&self) -> Result<Tensor> {
         let mut copy = Tensor::empty(&self.sizes, DType::FLOAT32, Device::CPU)?;
         copy.f_copy_(&*self.weight.plain(self)?)?;
         self.fold.as_ref().map_or(Ok(()), |fold| fold.undo(&mut copy))?;
-        self.in_original_layout(copy)
+        self.in_original_layout(copy.on_device(self.device)?)
     }
 
     pub fn add_to(&self, footprint: &mut Footprint) {
-        let weight = Storage { bytes: self.weight.bytes(), device: Device::CPU, wrapped: false };
+        let weight = Storage { bytes: self.weight.bytes(), device: self.device, wrapped: false };
         footprint.0.insert(std::ptr::from_ref(self).addr(), weight);
-        let tensors = [self.bias.as_ref(), self.fold.as_ref().map(|fold| &fold.low_bits)];
+        let tensors = [
+            self.bias.as_ref(),
+            self.rounded_bias.as_ref(),
+            self.fold.as_ref().map(|fold| &fold.low_bits),
+        ];
         tensors.into_iter().flatten().for_each(|tensor| footprint.add_tensor(tensor));
     }
 }

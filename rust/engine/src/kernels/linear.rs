@@ -3,7 +3,7 @@
 use once_cell::sync::Lazy;
 use torchscope_memory::Operation;
 
-use super::{Activation, Fused, Layer, Operands, is_plain_float};
+use super::{Activation, Fused, Layer, Operands, gpu, is_float_vector};
 use crate::Result;
 use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
@@ -46,19 +46,22 @@ fn prefers_onednn(rows: i64, weights: i64) -> bool {
 fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor> {
     let (layer, addend) = (&*kernel.layer, addend.as_ref());
     let (outputs, inputs) = (layer.sizes[0], layer.sizes[1]);
-    let fits = input.is_cpu_float()
+    let fits = input.is_float_on(layer.device)
         && input.sizes()?.last() == Some(&inputs)
         && input.element_count()? > 0
         // The model may have changed its bias in place.
-        && layer.bias.as_ref().is_none_or(|bias| is_plain_float(bias, &[outputs]));
+        && layer.bias.as_ref().is_none_or(|bias| is_float_vector(bias, outputs, layer.device));
     if !fits {
-        return kernel.finish(with_pytorch(layer, input, &layer.weight.plain(layer)?)?, addend);
+        return kernel.finish(with_pytorch(layer, input, &layer.float_weight()?)?, addend);
     }
     // Fusing a sum saves no time, and an activation that follows one must wait for it.
     let fused = kernel.activation.filter(|activation| addend.is_none() && !activation.hides_nan());
     let rows = input.element_count()? as i64 / inputs;
     let mut sizes = input.sizes()?.to_vec();
     sizes.splice(sizes.len() - 1.., [outputs]);
+    if layer.device.is_cuda() {
+        return kernel.finish(gpu::linear(layer, input, &sizes)?, addend);
+    }
     let spare = if layer.may_use_onednn() {
         layer.padding.spare_rows(rows, outputs.max(inputs))
     } else {

@@ -1,4 +1,4 @@
-//! Proves that a convolution's output is finite, because oneDNN's fused ReLU turns NaN into 0.
+//! Proves that a convolution's output is finite, because a fused ReLU turns NaN into 0.
 //!
 //! Looking at every input would cost as much as fusing saves. So each convolution records a bound
 //! on its output's magnitude, from which the next works out its own. An input is measured only

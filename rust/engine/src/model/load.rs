@@ -14,7 +14,7 @@ use crate::handles::{Handle, Resource};
 use crate::package::{self, Package};
 use crate::report::{Largest, note_tensor};
 use crate::torch::{Archive, Device, IValue, Module, Tag, Value, runtime};
-use crate::{Error, Kind, Result, cuda, passes, refusal, schedule};
+use crate::{Error, Kind, Precision, Result, cuda, passes, refusal, schedule};
 
 const STACK_SIZE: usize = 256 << 20;
 
@@ -27,6 +27,7 @@ pub enum Origin {
 pub struct ModelOptions {
     pub device: Device,
     pub optimize: bool,
+    pub precision: Precision,
 }
 
 /// Loads or compiles a model. Messages and reports call it `name`.
@@ -85,9 +86,10 @@ fn from_module(
     options: ModelOptions,
     saved_on: Option<passes::SavedOn>,
 ) -> Result<(Model, usize)> {
-    let ModelOptions { device, optimize } = options;
+    let ModelOptions { device, optimize, precision } = options;
     let weights = ready_for_inference(&module.object())?;
-    let program = passes::prepare(module, passes::Settings { optimize, device, saved_on })?;
+    let program =
+        passes::prepare(module, passes::Settings { optimize, device, precision, saved_on })?;
     let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
     let writes_tensors = effects().any(|effects| effects.writes_tensors);
     let lock = StateLock::new(

@@ -60,6 +60,7 @@ fn fuse(graph: &Graph, head: &Node, input: &Wire, layer: &Arc<Layer>) -> Result<
         copies_output: chain[1..].iter().any(|node| !is_in_place(node)),
         sources: Sources { input: source_of(input), addend: addend.and_then(source_of) },
         stands_alone: false.into(),
+        feeds_only_convolutions: false.into(),
     });
     let addend = addend.map_or_else(|| last.insert_constant(Value::none()), Ok)?;
     let mut operands = vec![last.insert_constant(kernel.id())?, input, addend];

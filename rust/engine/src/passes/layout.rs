@@ -44,7 +44,7 @@ pub(super) static LAYOUT_AFTER_ELEMENTWISE: Primitive = Primitive {
             (false, _) if second.is_strided() && broadcasts_into(other, own) => {
                 Layout::of(arguments[1])
             }
-            (true, false) if first.is_plain() && broadcasts_into(own, other) => {
+            (true, false) if first.is_row_major() && broadcasts_into(own, other) => {
                 Layout::of(arguments[3])
             }
             _ => Layout::Unchanged,
@@ -99,7 +99,7 @@ pub(super) fn restore_where_seen(graph: &mut Graph) -> Result<()> {
             region.members.push(output);
         }
     }
-    region.mark_lone_convolutions()?;
+    region.mark_convolutions()?;
     region.restore_exits(graph)?;
     for Operand { user, position, layout, result_layout } in region.operands {
         let Some(image) = user.input(position) else { continue };
@@ -172,17 +172,20 @@ impl<'g> Region<'g> {
         }
     }
 
-    fn mark_lone_convolutions(&self) -> Result<()> {
-        for wire in &self.members {
-            let node = wire.producer();
-            let passes_on = |(user, _)| !self.can_tell(wire, user) && !reads_only_shape(user);
-            if node.kind() == CONVOLUTION.kind()
-                && !wire.uses().into_iter().any(passes_on)
-                && !node.inputs().any(|input| self.layouts.contains_key(input))
-            {
-                let kernel = kernels::find(node.input(0).and_then(Wire::constant).as_deref())?;
-                kernel.stands_alone.store(true, Relaxed);
-            }
+    /// Tells each convolution's kernel what its neighbours are.
+    fn mark_convolutions(&self) -> Result<()> {
+        for wire in self.members.iter().filter(|wire| wire.producer().kind() == CONVOLUTION.kind())
+        {
+            let (node, uses) = (wire.producer(), wire.uses());
+            let kernel = kernels::find(node.input(0).and_then(Wire::constant).as_deref())?;
+            let passes_on = |&(user, _): &_| !self.can_tell(wire, user) && !reads_only_shape(user);
+            let follows_member = node.inputs().any(|input| self.layouts.contains_key(input));
+            kernel.stands_alone.store(!uses.iter().any(passes_on) && !follows_member, Relaxed);
+            let takes_any_dtype = |&(user, _): &(&Node, usize)| {
+                user.kind() == CONVOLUTION.kind()
+                    || (reads_only_shape(user) && user.kind() != "prim::dtype")
+            };
+            kernel.feeds_only_convolutions.store(uses.iter().all(takes_any_dtype), Relaxed);
         }
         Ok(())
     }

@@ -3,45 +3,41 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::Settings;
 use super::patterns::{
     CONVOLUTIONS, constant, constant_value, has_out, integers, is_none, next_in_chain,
 };
 use crate::Result;
 use crate::footprint::Footprint;
-use crate::kernels::{Geometry, Layer, Norm, is_plain_float};
+use crate::kernels::{Geometry, Layer, Norm, Parameters, Precision, is_float_vector};
 use crate::torch::{Graph, Node, Tensor, Wire};
 
-/// A convolution or linear node with constant parameters.
-struct Site {
-    weight: Tensor,
-    bias: Option<Tensor>,
-    geometry: Option<Geometry>,
-    /// The batch norm that follows it.
-    norm: Option<Norm>,
+/// The parameters of a convolution or linear node, if they are constant and suit a [`Layer`].
+fn parameters_at(node: &Node, precision: Precision) -> Option<Parameters> {
+    let geometry = match node.kind() {
+        "aten::linear" => None,
+        kind if CONVOLUTIONS.contains(&kind) => Some(geometry(node)?),
+        _ => return None,
+    };
+    let weight = node.argument("weight")?.constant_tensor().filter(|_| !has_out(node))?;
+    let bias = optional_vector(node.argument("bias")?, &weight)?;
+    let norm =
+        next_in_chain(node).filter(|_| geometry.is_some()).and_then(|next| norm(next, &weight));
+    Layer::suits(&weight, geometry.as_ref(), precision).then_some(Parameters {
+        weight,
+        bias,
+        geometry,
+        norm,
+    })
 }
 
-impl Site {
-    fn at(node: &Node) -> Option<Self> {
-        let geometry = match node.kind() {
-            "aten::linear" => None,
-            kind if CONVOLUTIONS.contains(&kind) => Some(geometry(node)?),
-            _ => return None,
-        };
-        let weight = node.argument("weight")?.constant_tensor().filter(|_| !has_out(node))?;
-        let outputs = *weight.sizes().ok()?.first()?;
-        let bias = optional_vector(node.argument("bias")?, outputs)?;
-        let norm =
-            next_in_chain(node).filter(|_| geometry.is_some()).and_then(|next| norm(next, outputs));
-        Layer::suits(&weight, geometry.as_ref()).then_some(Self { weight, bias, geometry, norm })
-    }
-
-    fn agrees_with(&self, other: &Self) -> bool {
-        let parts = |site: &Self| {
-            let norm = site.norm.as_ref().map(Norm::identity);
-            (site.geometry, site.bias.as_ref().map(Tensor::identity), norm)
-        };
-        parts(self) == parts(other)
-    }
+/// Whether two places use a weight in the same way.
+fn agree(first: &Parameters, second: &Parameters) -> bool {
+    let parts = |site: &Parameters| {
+        let norm = site.norm.as_ref().map(Norm::identity);
+        (site.geometry, site.bias.as_ref().map(Tensor::identity), norm)
+    };
+    parts(first) == parts(second)
 }
 
 fn geometry(node: &Node) -> Option<Geometry> {
@@ -61,11 +57,11 @@ fn geometry(node: &Node) -> Option<Geometry> {
     })
 }
 
-fn norm(node: &Node, channels: i64) -> Option<Norm> {
+fn norm(node: &Node, weight: &Tensor) -> Option<Norm> {
     if node.kind() != "aten::batch_norm" || constant(node, "training")?.as_bool()? {
         return None;
     }
-    let vector = |name| optional_vector(node.argument(name)?, channels);
+    let vector = |name| optional_vector(node.argument(name)?, weight);
     Some(Norm {
         weight: vector("weight")?,
         bias: vector("bias")?,
@@ -75,12 +71,15 @@ fn norm(node: &Node, channels: i64) -> Option<Norm> {
     })
 }
 
-/// A constant that is absent or a plain float vector of `len`.
-fn optional_vector(wire: &Wire, len: i64) -> Option<Option<Tensor>> {
+/// A constant that is absent or a float vector with an element for each output of `weight`.
+fn optional_vector(wire: &Wire, weight: &Tensor) -> Option<Option<Tensor>> {
     if is_none(wire) {
         return Some(None);
     }
-    wire.constant_tensor().filter(|tensor| is_plain_float(tensor, &[len])).map(Some)
+    let outputs = weight.size_along(0)?;
+    wire.constant_tensor()
+        .filter(|tensor| is_float_vector(tensor, outputs, weight.device()))
+        .map(Some)
 }
 
 /// Makes the layers, keyed by the identity of the weight. That tensor is left empty, so only one
@@ -89,17 +88,24 @@ pub(super) fn take_over(
     graphs: &[&Graph],
     exposed: &Footprint,
     is_constant: bool,
+    Settings { device, precision, .. }: Settings,
 ) -> Result<HashMap<usize, Arc<Layer>>> {
-    let mut sites: HashMap<usize, Site> = HashMap::new();
+    // A rounded bias is a copy, which would miss a write to the original.
+    let precision = if is_constant { precision } else { Precision::Full };
+    let mut sites: HashMap<usize, Parameters> = HashMap::new();
     let mut used_otherwise = Footprint::default();
     let mut disputed = HashSet::new();
     for graph in graphs {
         let mut heads = HashSet::new();
         for node in graph.body().own_nodes() {
-            let Some(site) = Site::at(node) else { continue };
+            let Some(site) =
+                parameters_at(node, precision).filter(|site| site.weight.device() == device)
+            else {
+                continue;
+            };
             heads.insert(node);
             let first = sites.get(&site.weight.identity());
-            if first.is_some_and(|first| !first.agrees_with(&site)) {
+            if first.is_some_and(|first| !agree(first, &site)) {
                 disputed.insert(site.weight.identity());
             }
             sites.insert(site.weight.identity(), site);
@@ -123,10 +129,9 @@ pub(super) fn take_over(
     };
     let mut layers = HashMap::new();
     for (identity, site) in sites.into_iter().filter(|(_, site)| is_private(&site.weight)) {
-        let Site { weight, bias, geometry, norm } = site;
         #[allow(unsafe_code, reason = "the module's own tensor has to let go of the data")]
         // SAFETY: only the loading thread has the module, and no borrow of a weight is live here.
-        let layer = unsafe { Layer::take(&weight, bias, geometry, norm, is_constant) }?;
+        let layer = unsafe { Layer::take(site, is_constant, precision) }?;
         layers.insert(identity, Arc::new(layer));
     }
     Ok(layers)

@@ -7,35 +7,43 @@ import org.jspecify.annotations.Nullable;
 /** How to load a model. Immutable. */
 public final class ModelOptions {
   private static final ModelOptions DEFAULTS =
-      new ModelOptions(Device.cpu(), Optimization.AUTO, null);
+      new ModelOptions(Device.cpu(), Optimization.AUTO, Precision.FULL, null);
 
   final Device device;
   final Optimization optimization;
+  final Precision precision;
   final @Nullable String name;
 
-  private ModelOptions(Device device, Optimization optimization, @Nullable String name) {
+  private ModelOptions(
+      Device device, Optimization optimization, Precision precision, @Nullable String name) {
     this.device = device;
     this.optimization = optimization;
+    this.precision = precision;
     this.name = name;
   }
 
-  /** Returns the options for the CPU and {@link Optimization#AUTO}. */
+  /** Returns the options for the CPU, {@link Optimization#AUTO} and {@link Precision#FULL}. */
   public static ModelOptions defaults() {
     return DEFAULTS;
   }
 
   /** Returns options that put the weights on {@code device}, wherever they were saved. */
   public ModelOptions withDevice(Device device) {
-    return new ModelOptions(requireNonNull(device, "device"), optimization, name);
+    return new ModelOptions(requireNonNull(device, "device"), optimization, precision, name);
   }
 
   /** Returns options with another level of optimisation. */
   public ModelOptions withOptimization(Optimization optimization) {
-    return new ModelOptions(device, requireNonNull(optimization, "optimization"), name);
+    return new ModelOptions(device, requireNonNull(optimization, "optimization"), precision, name);
+  }
+
+  /** Returns options with another precision. It has no effect under {@link Optimization#NONE}. */
+  public ModelOptions withPrecision(Precision precision) {
+    return new ModelOptions(device, optimization, requireNonNull(precision, "precision"), name);
   }
 
   /** Returns options that name the model in reports and errors, in place of its file's path. */
   public ModelOptions withName(String name) {
-    return new ModelOptions(device, optimization, requireNonNull(name, "name"));
+    return new ModelOptions(device, optimization, precision, requireNonNull(name, "name"));
   }
 }

@@ -52,7 +52,7 @@ final class Native {
 
   /** {@code text} is source or a path. */
   static native long openModel(
-      byte[] name, byte[] text, boolean isSource, byte device, boolean optimize);
+      byte[] name, byte[] text, boolean isSource, byte device, boolean optimize, boolean bfloat16);
 
   static native void loadOperators(byte[] library);
 

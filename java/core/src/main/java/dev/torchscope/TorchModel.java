@@ -222,7 +222,9 @@ public final class TorchModel implements NativeResource {
   private static TorchModel open(String name, byte[] text, boolean isSource, ModelOptions options) {
     Native.load();
     boolean optimize = options.optimization == Optimization.AUTO;
-    long handle = Native.openModel(Text.utf8(name), text, isSource, options.device.code, optimize);
+    boolean bfloat16 = options.precision == Precision.BFLOAT16;
+    long handle =
+        Native.openModel(Text.utf8(name), text, isSource, options.device.code, optimize, bfloat16);
     TorchModel model = new TorchModel(name, handle, null);
     Sites.sample(handle, Long.MAX_VALUE);
     return Sites.announce(model);
