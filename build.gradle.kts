@@ -34,6 +34,6 @@ val gpuKit = tasks.register<Exec>("gpuKit") {
 tasks.register<Exec>("gpuKitOnCpu") {
     description = "Builds the GPU kit, and runs it on the CPU."
     dependsOn(gpuKit)
-    commandLine("build/gpu-kit/run", "--device", "cpu")
+    commandLine("build/gpu-kit/run", "--device", "cpu", "--results", "build/gpu-kit-results.txt")
     environment("TORCHSCOPE_LIBTORCH", (project.extra["cache"] as File).resolve("libtorch-2.11.0"))
 }

@@ -1,6 +1,6 @@
 description = "The GPU checks, and the kit that carries them to a host with nothing but PyTorch"
 
-dependencies { implementation(project(":support")) }
+dependencies { implementation(project(":fuzz")) }
 
 val runtime = layout.buildDirectory.dir("runtime").get().asFile
 val javaRuntime = tasks.register<Exec>("javaRuntime") {
@@ -16,6 +16,7 @@ tasks.register<Sync>("assembleKit") {
     dependsOn(javaRuntime)
     into(rootProject.layout.buildDirectory.dir("gpu-kit"))
     from("kit") { filePermissions { unix("755") } }
+    from(rootDir.resolve("tests/fixtures/generator")) { include("real_models.py", "reference.py") }
     from(runtime) {
         into("java")
         exclude("**/*.jsa")

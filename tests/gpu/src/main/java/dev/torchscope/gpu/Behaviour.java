@@ -2,6 +2,7 @@ package dev.torchscope.gpu;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.torchscope.DType;
 import dev.torchscope.DeadlineExceededException;
@@ -21,6 +22,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.stream.Stream;
 
 /** Results, figures and errors on a device. */
 final class Behaviour {
@@ -67,12 +69,16 @@ final class Behaviour {
     assertThat(NativeMemory.pooledBytes(device)).isLessThan(4_000_000);
   }
 
+  static List<Path> architectures() {
+    return Stream.of(
+            "residual", "depthwise", "unet", "audio", "recurrent", "recommender", "decoder")
+        .flatMap(name -> Stream.of(name + "-scripted.pt", name + "-traced.pt"))
+        .map(name -> Fixtures.path("architectures/" + name))
+        .toList();
+  }
+
   void results() {
-    for (String name :
-        List.of("residual", "depthwise", "unet", "audio", "recurrent", "recommender", "decoder")) {
-      compare(Fixtures.path("architectures/" + name + "-scripted.pt"));
-      compare(Fixtures.path("architectures/" + name + "-traced.pt"));
-    }
+    architectures().forEach(this::compare);
     compare(Fixtures.path(Fixtures.IMAGE_SERVICE));
     try (TorchModel model = TorchModel.load(Fixtures.path("saved_on_gpu.pt"), options);
         TensorScope scope = TensorScope.open()) {
@@ -82,8 +88,7 @@ final class Behaviour {
   }
 
   private void compare(Path file) {
-    // cuDNN's convolutions use TF32 by default, which keeps ten bits.
-    double tolerance = device.isCuda() ? 1e-2 : Case.TOLERANCE;
+    double tolerance = device.isCuda() ? Layers.TF32_TOLERANCE : Case.TOLERANCE;
     try (TorchModel model = TorchModel.load(file, options);
         TorchModel onCpu = TorchModel.load(file);
         TensorScope scope = TensorScope.open()) {
@@ -94,6 +99,16 @@ final class Behaviour {
         Case.assertClose(
             result, Case.tensorsIn(onCpu.forward(scope, each.arguments(scope))).get(0), tolerance);
       }
+    }
+  }
+
+  /** A script's {@code cuda()} means the GPU that the model is on. */
+  void currentDevice() {
+    assumeTrue(device.isCuda(), "it needs a GPU");
+    try (TorchModel model =
+            TorchModel.compile("def forward(self): return torch.ones(1).cuda()", options);
+        TensorScope scope = TensorScope.open()) {
+      assertThat(model.forward(scope).asTensor().device()).isEqualTo(device);
     }
   }
 
@@ -115,7 +130,9 @@ final class Behaviour {
     }
   }
 
-  /** Uploads, computing and downloads are on three streams, and no request may see another's. */
+  /**
+   * Uploads, computing and downloads are on different streams, and no request may see another's.
+   */
   void concurrentResults() throws Exception {
     concurrentResults(options, Device.cpu());
     concurrentResults(ModelOptions.defaults(), device);
@@ -173,6 +190,11 @@ final class Behaviour {
             "torch.embedding(table, ids)",
             "torch.embedding_bag(table, ids, ids[:1] * 0)[0]",
             "table.index_select(0, ids)",
+            "table[ids]",
+            "table[ids, ids * 0]",
+            "table.take(ids)",
+            "(torch.one_hot(ids, 2) * table[:, 0]).sum()",
+            "table.scatter_add(0, ids[:, None], table * 0)[1]",
             "table.gather(-2, ids[:, None])")) {
       try (TorchModel model =
               TorchModel.compile("def forward(self, table, ids): return " + lookup, options);

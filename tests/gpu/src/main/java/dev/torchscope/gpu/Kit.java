@@ -2,23 +2,19 @@ package dev.torchscope.gpu;
 
 import dev.torchscope.Device;
 import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Devices;
 import dev.torchscope.support.Trace;
 import java.util.Map;
 import java.util.Optional;
 import java.util.regex.Pattern;
+import org.opentest4j.TestAbortedException;
 
-/**
- * Runs the checks without JUnit: Kit DEVICE ONLY STOCK_MILLISECONDS. The second is a pattern for
- * the checks' names, and the last may be empty.
- */
+/** Runs the checks without JUnit. It takes a device, and a pattern for the checks' names. */
 public final class Kit {
   private Kit() {}
 
   public static void main(String[] args) {
-    Device device =
-        args[0].equals("cpu")
-            ? Device.cpu()
-            : Device.cuda(Integer.parseInt(args[0].replace("cuda:", "")));
+    Device device = Devices.named(args[0]);
     Map<String, Trace.Work> checks = Checks.on(device);
     checks.keySet().removeIf(Pattern.compile(args[1]).asPredicate().negate());
     Optional<String> obstacle = Checks.obstacle(device);
@@ -26,30 +22,27 @@ public final class Kit {
       System.out.printf("%s%n0 passed, 0 failed, %d skipped%n", obstacle.get(), checks.size());
       return;
     }
-    System.out.printf(
-        "512 by 512 on %s: %.2f ms; on stock PyTorch: %s%n",
-        device,
-        new Loads(device).millisecondsPerRequest(),
-        args[2].isEmpty() ? "not run" : "%.2f ms".formatted(Double.parseDouble(args[2])));
-    long passed =
-        checks.entrySet().stream()
-            .filter(check -> passes(check.getKey(), check.getValue()))
-            .count();
-    System.out.printf("%d passed, %d failed, 0 skipped%n", passed, checks.size() - passed);
-    System.exit(passed == checks.size() ? 0 : 1);
-  }
-
-  private static boolean passes(String name, Trace.Work check) {
-    long start = System.nanoTime();
-    try {
-      check.run();
-      Balanced.assertEmpty();
-      System.out.printf("passed: %s (%.0f s)%n", name, (System.nanoTime() - start) / 1e9);
-      return true;
-    } catch (Exception | AssertionError failure) {
-      System.out.println("FAILED: " + name);
-      failure.printStackTrace(System.out);
-      return false;
+    int total = checks.size();
+    int failed = 0;
+    int skipped = 0;
+    for (Map.Entry<String, Trace.Work> check : checks.entrySet()) {
+      long start = System.nanoTime();
+      try {
+        check.getValue().run();
+        Balanced.assertEmpty();
+        System.out.printf(
+            "passed: %s (%.0f s)%n", check.getKey(), (System.nanoTime() - start) / 1e9);
+      } catch (TestAbortedException unmet) {
+        System.out.printf("skipped: %s (%s)%n", check.getKey(), unmet.getMessage());
+        skipped++;
+      } catch (Exception | AssertionError failure) {
+        System.out.println("FAILED: " + check.getKey());
+        failure.printStackTrace(System.out);
+        failed++;
+      }
     }
+    System.out.printf(
+        "%d passed, %d failed, %d skipped%n", total - failed - skipped, failed, skipped);
+    System.exit(failed == 0 ? 0 : 1);
   }
 }

@@ -2,6 +2,7 @@ package dev.torchscope.gpu;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.torchscope.Device;
 import dev.torchscope.MemoryLimitException;
@@ -15,14 +16,14 @@ import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gauges;
 import dev.torchscope.support.Threads;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.Random;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
-import java.util.stream.LongStream;
 
-/** Memory and speed on a device, under load. */
+/** Memory on a device, under load. */
 final class Loads {
   private final Device device;
   private final ModelOptions options;
@@ -93,19 +94,28 @@ final class Loads {
     }
   }
 
-  /** The median of a request like the one in stock.py. */
-  double millisecondsPerRequest() {
-    float[] image = new float[4 * 512 * 512];
-    try (TorchModel model = imageService()) {
-      LongStream nanos =
-          LongStream.generate(
-              () -> {
-                long start = System.nanoTime();
-                request(model, image, 512, 512);
-                return System.nanoTime() - start;
-              });
-      return nanos.limit(101).sorted().toArray()[50] / 1e6;
+  /** Kept tensors fill the pinned pool and no more, and copies go on when it is full. */
+  void pinnedPool() {
+    assumeTrue(device.isCuda(), "only a GPU needs pinned memory");
+    float[] values = new float[(1 << 20) + 5];
+    for (int i = 0; i < values.length; i++) {
+      values[i] = i;
     }
+    NativeMemory.trim();
+    try (TensorScope scope = TensorScope.open()) {
+      for (int kept = 1; kept <= 100; kept++) {
+        Tensor host = scope.tensor(values);
+        try (Tensor onGpu = host.to(scope, device)) {
+          assertThat(Arrays.mismatch(onGpu.toFloatArray(), values)).isEqualTo(-1);
+        }
+        assertThat(NativeMemory.outstandingBytes()).isEqualTo(4L * kept * values.length);
+      }
+    }
+    assertThat(NativeMemory.pooledBytes()).isGreaterThan(400 * Gauges.MIB);
+    long resident = Gauges.resident();
+    NativeMemory.trim();
+    assertThat(NativeMemory.pooledBytes()).isZero();
+    assertThat(resident - Gauges.resident()).isGreaterThan(390 * Gauges.MIB);
   }
 
   private TorchModel imageService() {
@@ -117,10 +127,7 @@ final class Loads {
   }
 
   private static void request(TorchModel model, int height, int width) {
-    request(model, new float[4 * height * width], height, width);
-  }
-
-  private static void request(TorchModel model, float[] image, int height, int width) {
+    float[] image = new float[4 * height * width];
     try (TensorScope scope = TensorScope.open()) {
       model.forward(scope, scope.tensor(image, 1, 4, height, width)).asTensor().toFloatArray();
     }
