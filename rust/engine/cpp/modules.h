@@ -24,6 +24,10 @@ inline std::unique_ptr<std::string> read_record(Archive& archive, rust::Str name
   auto [data, size] = archive.getRecord(std::string(name));
   return own(std::string(static_cast<const char*>(data.get()), size));
 }
+inline size_t record_size(Archive& archive, rust::Str name) { return archive.getRecordSize(std::string(name)); }
+inline void read_record_into(Archive& archive, rust::Str name, uint8_t* data, size_t size) {
+  archive.getRecord(std::string(name), data, size);
+}
 
 using Module = torch::jit::Module;
 using Function = torch::jit::Function*;
@@ -112,6 +116,14 @@ inline std::unique_ptr<Module> compile(rust::Str source, Lookup lookup) {
 inline std::unique_ptr<IValue> module_object(const Module& module) { return own<IValue>(module._ivalue()); }
 inline void set_field(const IValue& object, rust::Str name, const IValue& value) {
   object.toObjectRef().setAttr(std::string(name), value);
+}
+inline void add_attribute(const IValue& module, rust::Str name, const RawTensor& tensor) {
+  Module(module.toObject()).register_attribute(std::string(name), c10::TensorType::get(), tensor);
+}
+inline std::unique_ptr<IValue> add_submodule(const IValue& module, rust::Str name) {
+  Module child("__torch__.Submodule", module.toObject()->compilation_unit(), /*shouldMangle=*/true);
+  Module(module.toObject()).register_module(std::string(name), child);
+  return module_object(child);
 }
 
 inline const std::vector<Function>& methods(const Module& module) { return module.type()->methods(); }

@@ -46,6 +46,12 @@ inline void intercept_operators(rust::Fn<size_t(const c10::FunctionSchema&)> cho
   }
 }
 
+// Null if there is none. This takes the name as text, as a symbol would stay for good.
+inline std::unique_ptr<c10::FunctionSchema> find_schema(rust::Str name, rust::Str overload) {
+  auto handle = c10::Dispatcher::singleton().findSchema({std::string(name), std::string(overload)});
+  return handle ? own(handle->schema()) : nullptr;
+}
+
 // Whether PyTorch generates the code that allocates the operator's results.
 inline bool is_structured(const c10::FunctionSchema& schema) {
   auto handle = c10::Dispatcher::singleton().findSchema(schema.operator_name());

@@ -3,6 +3,7 @@
 
 #include <ATen/DynamicLibrary.h>
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
@@ -62,6 +63,11 @@ inline int32_t team_size() { return at::get_num_threads(); }
 inline void set_team_size(int32_t threads) {
   omp_set_num_threads(threads);
   MKL_Set_Num_Threads_Local(threads);
+}
+
+inline void set_autocast(int8_t index, int8_t dtype, bool is_on) {
+  at::autocast::set_autocast_dtype(device(index).type(), c10::ScalarType(dtype));
+  at::autocast::set_autocast_enabled(device(index).type(), is_on);
 }
 
 inline bool in_parallel_region() { return omp_get_level() > 0; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ScalarOps.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
@@ -26,6 +27,11 @@ inline std::unique_ptr<RawTensor> borrow(uint8_t* data, Sizes sizes, int8_t dtyp
   std::shared_ptr<void> loan(nullptr, [=](void*) { give_back(lender); });
   return own(at::from_blob(data, array(sizes), [loan](void*) {}, c10::ScalarType(dtype)));
 }
+
+inline std::unique_ptr<RawTensor> wrapped_number(const IValue& number) {
+  return own(at::native::wrapped_scalar_tensor(number.toScalar()));
+}
+inline int64_t storage_offset(const RawTensor& tensor) { return tensor.storage_offset(); }
 
 inline std::unique_ptr<RawTensor> share(const RawTensor& tensor) { return own(tensor); }
 inline std::unique_ptr<RawTensor> alias(const RawTensor& tensor) {

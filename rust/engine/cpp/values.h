@@ -122,6 +122,12 @@ inline std::unique_ptr<Type> type_of(const IValue& value) {
 }
 inline std::unique_ptr<Type> without_shapes(const Type& type) { return own(c10::unshapedType(type)); }
 inline std::unique_ptr<Type> any_type() { return own<Type>(c10::AnyType::get()); }
+inline std::unique_ptr<Type> tensor_type() { return own<Type>(c10::TensorType::get()); }
+inline std::unique_ptr<Type> named_tuple_type(rust::Slice<const rust::String> names) {
+  return own<Type>(c10::TupleType::createNamed(c10::QualifiedName("NamedTuple"),
+                                               std::vector<std::string>(names.begin(), names.end()),
+                                               std::vector<Type>(names.size(), c10::TensorType::get())));
+}
 inline std::unique_ptr<Type> any_list_type() { return own<Type>(c10::ListType::create(c10::AnyType::get())); }
 inline std::unique_ptr<Type> optional_number_type() {
   return own<Type>(c10::getTypePtr<std::optional<at::Scalar>>());
@@ -151,6 +157,8 @@ using Schema = c10::FunctionSchema;
 using Parameter = c10::Argument;
 
 inline const std::string& schema_name(const Schema& schema) { return schema.name(); }
+inline const std::string& overload_name(const Schema& schema) { return schema.overload_name(); }
+inline size_t fixed_length(const Parameter& parameter) { return parameter.N().value_or(0); }
 inline bool declares_effects(const Schema& schema) {
   return schema.aliasAnalysis() == c10::AliasAnalysisKind::FROM_SCHEMA ||
          schema.aliasAnalysis() == c10::AliasAnalysisKind::PURE_FUNCTION;

@@ -3,6 +3,7 @@
 pub mod call;
 mod cuda;
 mod error;
+mod export;
 mod footprint;
 mod guards;
 mod handles;
@@ -17,6 +18,7 @@ pub mod report;
 mod schedule;
 mod scope;
 mod start;
+mod structure;
 mod torch;
 pub mod transfer;
 mod wire;

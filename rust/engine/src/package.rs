@@ -2,7 +2,6 @@
 
 mod contract;
 mod source;
-mod structure;
 mod writes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,10 +11,10 @@ use torchscope_memory::os;
 
 use crate::cuda::StreamChoice;
 use crate::error::bail;
-use crate::torch::{Archive, Device, Runner, Stack, Tensor};
+use crate::structure::{FieldNames, Leaf, Structure};
+use crate::torch::{Archive, Device, Runner, Stack, Tag, Tensor, Value};
 use crate::{Result, schedule};
 use contract::Contract;
-use structure::Structure;
 
 const FOLDER: &str = "data/aotinductor/";
 const RECOMPILE: &str = "Compile it again with torch._inductor.aoti_compile_and_package";
@@ -87,23 +86,30 @@ impl Package {
                 StreamChoice::PerCall
             },
             contract,
-            parameters: Structure::of_parameters(&inputs)?,
-            result: Structure::parse(&result)?,
+            parameters: Structure::of_parameters(&inputs, &[], &FieldNames::new())?,
+            result: Structure::parse(&result, &FieldNames::new())?,
         })
     }
 
     /// Takes `self` and the arguments, and leaves the result.
     pub fn run(&self, stack: &mut Stack) -> Result<()> {
         let mut inputs = Vec::new();
-        for ((name, structure), argument) in self.parameters.iter().zip(stack.iter().skip(1)) {
-            structure.flatten(argument, name, &mut inputs)?;
+        for Leaf { path, value } in Structure::flatten_all(&self.parameters, stack.iter().skip(1))?
+        {
+            match value.as_tensor() {
+                Some(tensor) => inputs.push((path, tensor)),
+                None if value.tag() == Tag::None => {}
+                None => bail!(
+                    Argument,
+                    "'{path}' expects a Tensor, or null for a value that was fixed when the package was exported"
+                ),
+            }
         }
         let mut tensors = self.contract.admit(inputs, self.device)?;
         self.runner.run(&mut tensors)?;
         let outputs = tensors.iter().map(|output| output.as_tensor().map(owned).transpose());
-        *stack = Stack::from_iter([self
-            .result
-            .fill(&mut outputs.collect::<Result<Vec<_>>>()?.into_iter())?]);
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter().map(Value::from);
+        *stack = Stack::from_iter([self.result.fill(&mut outputs)?]);
         Ok(())
     }
 }

@@ -34,8 +34,9 @@ pub(crate) use devices::SavedOn;
 use effects::Effects;
 pub(crate) use nesting::end_call;
 
-pub(crate) fn install() -> Result<()> {
-    register_primitives(PRIMITIVES)?;
+/// `others` are the primitives that graphs have before any pass runs.
+pub(crate) fn install(others: &[&'static Primitive]) -> Result<()> {
+    register_primitives(&[PRIMITIVES, others].concat())?;
     intercept_operators::<bools::Conversion>()
 }
 

@@ -9,7 +9,7 @@ use torchscope_memory::{HEAP, PINNED};
 
 use crate::error::ByteSize;
 use crate::torch::runtime;
-use crate::{Error, Kind, Result, cuda, guards, overhead, passes, schedule};
+use crate::{Error, Kind, Result, cuda, export, guards, overhead, passes, schedule};
 
 /// What the JVM knows about its surroundings.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ pub fn start(host: Host) -> Result<()> {
     STARTED.get_or_try_init(|| {
         runtime::install(overhead::release_dead);
         guards::install()?;
-        passes::install()?;
+        passes::install(&export::PRIMITIVES)?;
 
         let limit = default_limit(os::memory_available_to_process(), host.max_heap);
         HEAP.set_limit(limit);

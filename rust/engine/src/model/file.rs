@@ -9,10 +9,10 @@ use super::checksums;
 use crate::error::bail;
 use crate::passes::SavedOn;
 use crate::torch::Archive;
-use crate::{Result, package};
+use crate::{Result, export, package};
 
 const EXPORT: &str = "Build the model in Python, load the weights into it, and save it with \
-                      torch.jit.script(model).save(...) or torch.jit.trace (PyTorch 2.15 or older).";
+                      torch.export.save(torch.export.export(model, inputs), \"model.pt2\").";
 
 pub(super) struct Contents {
     pub extra_files: BTreeMap<String, Vec<u8>>,
@@ -21,6 +21,7 @@ pub(super) struct Contents {
 
 pub(super) enum Format {
     Script(SavedOn),
+    Export(Archive),
     Package(Archive),
 }
 
@@ -63,15 +64,8 @@ pub(super) fn inspect(path: &Path) -> Result<Contents> {
             Load,
             "it is a state_dict or checkpoint from torch.save, which holds no code. {EXPORT}"
         );
-    } else if archive
-        .names
-        .iter()
-        .any(|name| name.starts_with("models/") || name == "serialized_exported_program.json")
-    {
-        bail!(
-            Load,
-            "it is a torch.export program that was never compiled. Pass it to torch._inductor.aoti_compile_and_package."
-        );
+    } else if export::is_in(&archive) {
+        Format::Export(archive)
     } else {
         bail!(Load, "it is a PyTorch archive that holds no model. {EXPORT}");
     };
@@ -95,13 +89,13 @@ fn other_format(head: &[u8]) -> String {
         }
         // Protocol buffers: the IR version, then the producer's name or a later field.
         [0x08, 1..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x3a, ..] => {
-            "it is an ONNX model. Run it with ONNX Runtime, or export TorchScript from PyTorch."
+            "it is an ONNX model. Run it with ONNX Runtime, or save the model with torch.export.save."
                 .into()
         }
         [0x1f, 0x8b, ..] => "it is compressed with gzip. Unpack it first.".into(),
         _ if b"PK\x03\x04".starts_with(head) => "the file is truncated. Copy it again.".into(),
         _ => {
-            "it is not a TorchScript file or an AOTInductor package, which would be a zip archive."
+            "it is not a torch.export, TorchScript or AOTInductor file, which would be a zip archive."
                 .into()
         }
     }

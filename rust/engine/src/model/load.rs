@@ -9,6 +9,7 @@ use torchscope_memory::{HEAP, Operation};
 use super::file::{self, Contents, Format};
 use super::{Method, Model, StateLock, source};
 use crate::cuda::{Placement, StreamChoice};
+use crate::export::{self, Exported};
 use crate::footprint::{Footprint, all_parts};
 use crate::handles::{Handle, Resource};
 use crate::package::{self, Package};
@@ -73,6 +74,7 @@ fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model,
                 Format::Script(saved_on) => {
                     from_module(name, &Module::load(path, device)?, options, Some(saved_on))?
                 }
+                Format::Export(mut archive) => from_export(name, &mut archive, options)?,
                 Format::Package(mut archive) => from_package(name, path, &mut archive, device)?,
             };
             (Model { extra_files, ..model }, native_bytes)
@@ -111,6 +113,21 @@ fn from_module(
         ..Model::new(name, device, module.object(), methods.collect::<Result<_>>()?, lock)
     };
     Ok((model, weights.native_bytes))
+}
+
+fn from_export(
+    name: String,
+    archive: &mut Archive,
+    options: ModelOptions,
+) -> Result<(Model, usize)> {
+    let module = source::compile("def forward(self): return 0")?;
+    let Exported { signature, uses_autocast } = export::read(archive, &module, options.device)?;
+    let options = ModelOptions { optimize: options.optimize && !uses_autocast, ..options };
+    // Every device in the graph is already the right one, as in a file from the model's GPU.
+    let (mut model, native_bytes) =
+        from_module(name, &module, options, Some(passes::SavedOn::Gpu))?;
+    model.methods[0].set_signature(signature);
+    Ok((model, native_bytes))
 }
 
 fn from_package(
@@ -172,7 +189,11 @@ fn advise(error: &Error) -> String {
                 Save the model without that step."
             .into();
     }
-    let unknown = ["Unknown builtin op", "Unknown type name '__torch__.torch.classes"];
+    let unknown = [
+        "Unknown builtin op",
+        "Unknown type name '__torch__.torch.classes",
+        export::UNKNOWN_OPERATOR,
+    ];
     let advice = "\nIf that is a custom operator or class, load its library first with \
                   TorchModel.loadOperators. Otherwise this libtorch does not have it.";
     let is_unknown = unknown.iter().any(|text| error.message.contains(text));

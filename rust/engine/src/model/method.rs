@@ -11,7 +11,7 @@ use crate::passes::Prepared;
 use crate::schedule::History;
 use crate::torch::{self, Device, Executable, Function, Stack, Type, Value};
 use crate::wire::Writer;
-use crate::{Error, Kind, Result, cuda, kernels, overhead, passes};
+use crate::{Error, Kind, Result, cuda, export, kernels, overhead, passes};
 
 pub(crate) struct Method {
     pub name: String,
@@ -22,6 +22,8 @@ pub(crate) struct Method {
     placement: Placement,
     return_type: String,
     body: Body,
+    /// For an exported program, whose graph takes and returns flat lists.
+    signature: Option<export::Signature>,
 }
 
 enum Body {
@@ -54,6 +56,7 @@ impl Method {
                 executable: prepared.graph.emit(function.name())?,
                 _kernels: prepared.kernels,
             },
+            signature: None,
         })
     }
 
@@ -74,7 +77,22 @@ impl Method {
             placement: Placement { device, stream: package.stream },
             return_type: package.result.to_string(),
             body: Body::Package(package),
+            signature: None,
         }
+    }
+
+    /// Makes the method take an exported program's arguments, which the signature checks itself.
+    pub fn set_signature(&mut self, signature: export::Signature) {
+        let described = signature.inputs.parameters.iter().zip(signature.inputs.describe());
+        let parameter = |((name, _), (annotation, default)): (&(String, _), _)| Parameter {
+            name: name.clone(),
+            type_of: Type::any(),
+            default,
+            annotation,
+        };
+        self.parameters = described.map(parameter).collect();
+        self.return_type = signature.return_type.clone();
+        self.signature = Some(signature);
     }
 
     /// Adds the method's name and signature to the message of a wrong argument.
@@ -88,11 +106,12 @@ impl Method {
         kernels::begin_call();
         let (outcome, growth) = overhead::metered(self.writes_state, || {
             let outcome = cuda::compute(self.placement, &mut stack, self.writes_state, |stack| {
-                match &self.body {
-                    Body::Script { executable, .. } => executable.run(stack),
-                    Body::Package(package) => {
-                        package.run(stack).map_err(|error| self.explain(error))
+                match (&self.body, &self.signature) {
+                    (Body::Script { executable, .. }, None) => executable.run(stack),
+                    (Body::Script { executable, .. }, Some(signature)) => {
+                        signature.call(stack, |flat| executable.run(flat))
                     }
+                    (Body::Package(package), _) => package.run(stack),
                 }
             });
             passes::end_call();
@@ -101,7 +120,7 @@ impl Method {
         if self.writes_state {
             state.note_growth(growth);
         }
-        outcome.map(|()| stack)
+        outcome.map(|()| stack).map_err(|error| self.explain(error))
     }
 
     pub fn describe(out: &mut Writer, method: &Self) {

@@ -10,7 +10,7 @@ use crate::error::bail;
 use crate::torch::{Arguments, IValue, Interceptor, Node, Primitive, Schema, Type, TypeKind};
 
 /// Changes only the type that the graph sees.
-pub(super) static AS_NUMBER: Primitive = Primitive {
+pub(crate) static AS_NUMBER: Primitive = Primitive {
     schema: "torchscope::as_number(bool flag) -> Scalar",
     is_pure: false,
     body: |arguments| Ok(arguments[0].into()),

@@ -47,6 +47,7 @@ mod ffi {
         fn prepare_thread();
         fn team_size() -> i32;
         fn set_team_size(threads: i32);
+        fn set_autocast(device: i8, dtype: i8, is_on: bool) -> Result<()>;
         fn in_parallel_region() -> bool;
         fn load_library(path: &[u8]) -> Result<()>;
     }
@@ -67,6 +68,7 @@ mod ffi {
             before: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,
             after: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,
         ) -> Result<()>;
+        fn find_schema(name: &str, overload: &str) -> Result<UniquePtr<Schema>>;
         fn is_structured(schema: &Schema) -> bool;
         fn find_operator(name: &str, overload: &str) -> Result<UniquePtr<OperatorHandle>>;
         fn call_operator(handle: &OperatorHandle, stack: Pin<&mut CxxVector<IValue>>)
@@ -88,6 +90,8 @@ mod ffi {
             lender: usize,
             give_back: unsafe fn(usize),
         ) -> Result<UniquePtr<RawTensor>>;
+        fn wrapped_number(number: &IValue) -> Result<UniquePtr<RawTensor>>;
+        fn storage_offset(tensor: &RawTensor) -> Result<i64>;
         fn share(tensor: &RawTensor) -> UniquePtr<RawTensor>;
         fn alias(tensor: &RawTensor) -> Result<UniquePtr<RawTensor>>;
         fn set_data(tensor: &RawTensor, data: &RawTensor) -> Result<()>;
@@ -159,6 +163,8 @@ mod ffi {
         fn type_of(value: &IValue) -> Result<UniquePtr<Type>>;
         fn without_shapes(of: &Type) -> Result<UniquePtr<Type>>;
         fn any_type() -> UniquePtr<Type>;
+        fn tensor_type() -> UniquePtr<Type>;
+        fn named_tuple_type(names: &[String]) -> Result<UniquePtr<Type>>;
         fn any_list_type() -> UniquePtr<Type>;
         fn optional_number_type() -> UniquePtr<Type>;
         fn copy_type(of: &Type) -> UniquePtr<Type>;
@@ -171,6 +177,8 @@ mod ffi {
         fn member_names(of: &Type) -> Vec<String>;
 
         fn schema_name(schema: &Schema) -> &CxxString;
+        fn overload_name(schema: &Schema) -> &CxxString;
+        fn fixed_length(parameter: &Parameter) -> usize;
         fn declares_effects(schema: &Schema) -> bool;
         fn parameters(schema: &Schema) -> &CxxVector<Parameter>;
         fn returns(schema: &Schema) -> &CxxVector<Parameter>;
@@ -218,6 +226,9 @@ mod ffi {
 
         fn insert_node<'g>(before: &'g Node, kind: &str, origin: &Node) -> Result<&'g Node>;
         fn insert_constant<'g>(before: &'g Node, value: &IValue) -> Result<&'g Wire>;
+        fn add_block(node: &Node) -> Result<&Block>;
+        fn set_member_name(node: &Node, name: &str) -> Result<()>;
+        fn set_source_text(node: &Node, text: &str) -> Result<()>;
         fn add_input(node: &Node, wire: &Wire) -> Result<()>;
         fn add_output<'g>(node: &'g Node, of: &Type) -> Result<&'g Wire>;
         fn replace_input(node: &Node, index: usize, wire: &Wire) -> Result<()>;
@@ -244,6 +255,13 @@ mod ffi {
         fn open_archive(path: &[u8]) -> Result<UniquePtr<Archive>>;
         fn record_names(archive: Pin<&mut Archive>) -> Result<Vec<String>>;
         fn read_record(archive: Pin<&mut Archive>, name: &str) -> Result<UniquePtr<CxxString>>;
+        fn record_size(archive: Pin<&mut Archive>, name: &str) -> Result<usize>;
+        unsafe fn read_record_into(
+            archive: Pin<&mut Archive>,
+            name: &str,
+            data: *mut u8,
+            size: usize,
+        ) -> Result<()>;
 
         fn load(path: &[u8], device: i8) -> Result<UniquePtr<Module>>;
         fn compile(
@@ -252,6 +270,8 @@ mod ffi {
         ) -> Result<UniquePtr<Module>>;
         fn module_object(module: &Module) -> UniquePtr<IValue>;
         fn set_field(object: &IValue, name: &str, value: &IValue) -> Result<()>;
+        fn add_attribute(module: &IValue, name: &str, tensor: &RawTensor) -> Result<()>;
+        fn add_submodule(module: &IValue, name: &str) -> Result<UniquePtr<IValue>>;
         fn methods(module: &Module) -> &CxxVector<Function>;
         fn pre_hooks(module: &Module) -> &CxxVector<Function>;
         fn post_hooks(module: &Module) -> &CxxVector<Function>;

@@ -93,6 +93,10 @@ impl Block {
         bridge::entry(self).outputs()
     }
 
+    pub fn add_input(&self, of: &Type) -> Result<&Wire> {
+        bridge::entry(self).add_output(of)
+    }
+
     /// The node before which to insert in order to come first.
     pub fn start(&self) -> &Node {
         bridge::entry(self).next()
@@ -210,8 +214,36 @@ impl Node {
         origin: &Self,
     ) -> Result<&Wire> {
         let node = bridge::insert_node(self, kind, origin)?;
-        inputs.iter().try_for_each(|input| bridge::add_input(node, input))?;
-        Ok(bridge::add_output(node, result)?)
+        inputs.iter().try_for_each(|input| node.add_input(input))?;
+        node.add_output(result)
+    }
+
+    /// Inserts a node before this one, which has no outputs yet.
+    pub fn insert_node(&self, kind: &str, inputs: &[&Wire]) -> Result<&Self> {
+        let node = bridge::insert_node(self, kind, self)?;
+        inputs.iter().try_for_each(|input| node.add_input(input)).map(|()| node)
+    }
+
+    pub fn add_input(&self, wire: &Wire) -> Result<()> {
+        Ok(bridge::add_input(self, wire)?)
+    }
+
+    pub fn add_output(&self, of: &Type) -> Result<&Wire> {
+        Ok(bridge::add_output(self, of)?)
+    }
+
+    pub fn add_block(&self) -> Result<&Block> {
+        Ok(bridge::add_block(self)?)
+    }
+
+    /// Names the attribute that the node gets.
+    pub fn set_member(&self, name: &str) -> Result<()> {
+        Ok(bridge::set_member_name(self, name)?)
+    }
+
+    /// Sets what a traceback shows for this node.
+    pub fn set_source(&self, text: &str) -> Result<()> {
+        Ok(bridge::set_source_text(self, text)?)
     }
 
     /// Inserts, before this node, a primitive that either fails or returns a `bool` for nobody.

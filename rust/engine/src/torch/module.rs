@@ -6,7 +6,7 @@ use std::path::Path;
 use cxx::UniquePtr;
 
 use super::bridge::{self, Block, Function, Meaning, Node, Schema, Wire};
-use super::{Device, Graph, Type, Value};
+use super::{Device, Graph, Memory, Type, Value};
 use crate::Result;
 
 /// One of PyTorch's zip files. Record names leave out the folder that holds them all.
@@ -27,6 +27,19 @@ impl Archive {
 
     pub fn read(&mut self, name: &str) -> Result<Vec<u8>> {
         Ok(bridge::read_record(self.raw.pin_mut(), name)?.as_bytes().to_vec())
+    }
+
+    pub fn size_of(&mut self, name: &str) -> Result<usize> {
+        Ok(bridge::record_size(self.raw.pin_mut(), name)?)
+    }
+
+    /// Fails unless the record has exactly the size of `memory`.
+    pub fn read_into(&mut self, name: &str, memory: Memory) -> Result<()> {
+        let bytes = memory.as_ptr();
+        // SAFETY: the memory is valid for writing, and libtorch checks the record against its size.
+        Ok(unsafe {
+            bridge::read_record_into(self.raw.pin_mut(), name, bytes.cast().as_ptr(), bytes.len())
+        }?)
     }
 }
 

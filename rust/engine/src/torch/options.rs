@@ -13,6 +13,7 @@ impl DType {
     pub const UINT8: Self = Self(0);
     pub const INT32: Self = Self(3);
     pub const INT64: Self = Self(4);
+    pub const FLOAT16: Self = Self(5);
     pub const FLOAT32: Self = Self(6);
     pub const BOOL: Self = Self(11);
     pub const BFLOAT16: Self = Self(15);

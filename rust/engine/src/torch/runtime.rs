@@ -11,7 +11,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use torchscope_memory::{LARGE, Operation};
 
-use super::bridge;
+use super::{DType, Device, bridge};
 use crate::Result;
 
 static BEFORE_LARGE_BLOCK: OnceCell<fn()> = OnceCell::new();
@@ -111,4 +111,9 @@ pub(crate) fn default_team_size() -> usize {
 /// Loads a library of custom operators, for good.
 pub(crate) fn load_library(path: &Path) -> Result<()> {
     Ok(bridge::load_library(path.as_os_str().as_bytes())?)
+}
+
+/// Switches this thread's autocast for a kind of device on with a dtype, or off.
+pub(crate) fn set_autocast(device: Device, dtype: Option<DType>) -> Result<()> {
+    Ok(bridge::set_autocast(device.0, dtype.unwrap_or(DType::BFLOAT16).0, dtype.is_some())?)
 }

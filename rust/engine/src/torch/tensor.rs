@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, RawTensor};
+use super::bridge::{self, IValue, RawTensor};
 use super::storage::StorageView;
 use super::{DType, Device};
 use crate::Result;
@@ -45,6 +45,15 @@ impl Tensor {
         let lender = Box::into_raw(Box::new(lender)).expose_provenance();
         // SAFETY: by the caller's promise; C++ calls `give_back` once, whether or not it succeeds.
         Ok(Self::own(unsafe { bridge::borrow(data, sizes, dtype.0, lender, give_back) }?))
+    }
+
+    /// The tensor that Python makes of a number, which counts for less in choosing a result's dtype.
+    pub(crate) fn wrapped_number(number: &IValue) -> Result<Self> {
+        Ok(Self::own(bridge::wrapped_number(number)?))
+    }
+
+    pub(crate) fn storage_offset(&self) -> Result<i64> {
+        Ok(bridge::storage_offset(self.raw())?)
     }
 
     pub(super) fn own(raw: UniquePtr<RawTensor>) -> Self {

@@ -38,6 +38,15 @@ impl Type {
         bridge::any_type()
     }
 
+    pub fn tensor() -> UniquePtr<Self> {
+        bridge::tensor_type()
+    }
+
+    /// A named tuple for a reply, which reads only its names. libtorch allows no `Any` in one.
+    pub fn named_tuple(names: &[String]) -> crate::Result<UniquePtr<Self>> {
+        Ok(bridge::named_tuple_type(names)?)
+    }
+
     pub fn list_of_any() -> UniquePtr<Self> {
         bridge::any_list_type()
     }
@@ -132,6 +141,16 @@ impl fmt::Display for Type {
 }
 
 impl Schema {
+    /// The schema of an operator such as `aten::add`, if the interpreter has that overload.
+    pub fn find(name: &str, overload: &str) -> Option<UniquePtr<Self>> {
+        bridge::find_schema(name, overload).ok().filter(|schema| !schema.is_null())
+    }
+
+    /// Such as `Tensor`. It is empty for the default one.
+    pub fn overload(&self) -> &str {
+        bridge::overload_name(self).to_str().unwrap_or_default()
+    }
+
     /// Such as `aten::add`, without the overload.
     pub fn name(&self) -> &str {
         bridge::schema_name(self).to_str().unwrap_or_default()
@@ -163,6 +182,11 @@ impl Parameter {
 
     pub fn type_of(&self) -> &Type {
         bridge::parameter_type(self)
+    }
+
+    /// The 2 of `int[2]`.
+    pub fn fixed_length(&self) -> Option<usize> {
+        Some(bridge::fixed_length(self)).filter(|&length| length > 0)
     }
 
     pub fn default_value(&self) -> Option<Value> {

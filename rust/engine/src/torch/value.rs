@@ -180,6 +180,16 @@ impl IValue {
         Ok(bridge::set_field(self, name, value)?)
     }
 
+    /// Gives a module, which no other thread has yet, one more tensor.
+    pub fn add_attribute(&self, name: &str, tensor: &Tensor) -> Result<()> {
+        Ok(bridge::add_attribute(self, name, tensor.raw())?)
+    }
+
+    /// Gives such a module an empty submodule, and returns that.
+    pub fn add_submodule(&self, name: &str) -> Result<Value> {
+        Ok(Value(bridge::add_submodule(self, name)?))
+    }
+
     /// What an object of a C++ class, such as packed quantized weights, would save.
     pub fn native_state(&self) -> Result<Option<Value>> {
         Ok(Value::unless_null(bridge::native_state(self)?))

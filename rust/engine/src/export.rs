@@ -1,0 +1,132 @@
+//! Archives from `torch.export.save`: a graph of operators as JSON, and raw weights.
+//!
+//! The graph becomes the `forward` of a TorchScript module, so it gets the same guards and passes as
+//! a traced model. Nothing in an archive is unpickled.
+
+mod calls;
+mod devices;
+mod expression;
+mod formula;
+mod inputs;
+mod lower;
+mod operands;
+mod primitives;
+mod scalar;
+mod schema;
+mod weights;
+
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+use crate::error::bail;
+use crate::structure::Structure;
+use crate::torch::{Archive, Device, Module, Stack};
+pub(crate) use calls::UNKNOWN_OPERATOR;
+use devices::Devices;
+pub(crate) use inputs::Inputs;
+pub(crate) use primitives::PRIMITIVES;
+use schema::{GraphModule, OutputSpec, Program, Versioned};
+
+const GRAPH: &str = "models/model.json";
+const SCHEMA_MAJOR: u32 = 8;
+/// A graph takes about 1 KB for each operator.
+const MOST_JSON_BYTES: usize = 256 << 20;
+const EXPORT_AGAIN: &str = "Export it again with PyTorch 2.11 to 2.16";
+
+/// How a call's nested arguments and result map to the graph's flat ones.
+pub(crate) struct Signature {
+    pub inputs: Inputs,
+    pub return_type: String,
+    result: Structure,
+}
+
+pub(crate) struct Exported {
+    pub signature: Signature,
+    /// Under autocast, libtorch picks each operator's dtype, which the fused kernels would not follow.
+    pub uses_autocast: bool,
+}
+
+/// Whether this is an exported program, of any age.
+pub(crate) fn is_in(archive: &Archive) -> bool {
+    let is_graph =
+        |name: &String| name.starts_with("models/") || name == "serialized_exported_program.json";
+    archive.names.iter().any(is_graph)
+}
+
+/// Gives the archive's weights and graph to `module`, whose one method must be an empty `forward`.
+pub(crate) fn read(archive: &mut Archive, module: &Module, device: Device) -> Result<Exported> {
+    if !archive.has(GRAPH) {
+        bail!(Load, "it holds no program named \"model\". {EXPORT_AGAIN}, with torch.export.save.");
+    }
+    if archive.has("byteorder") && archive.read("byteorder")? != b"little" {
+        bail!(Load, "its weights are big-endian. {EXPORT_AGAIN} on a little-endian machine.");
+    }
+    let json = read_bounded(archive, GRAPH)?;
+    let version = parse::<Versioned>(GRAPH, &json)?.schema_version;
+    if version.major != SCHEMA_MAJOR {
+        bail!(
+            Load,
+            "it has export schema {}.{}, and only {SCHEMA_MAJOR}.x is known. {EXPORT_AGAIN}.",
+            version.major,
+            version.minor
+        );
+    }
+    let program: Program = parse(GRAPH, &json)?;
+    drop(json);
+
+    let Some(call) =
+        program.graph_module.module_call_graph.first().and_then(|root| root.signature.as_ref())
+    else {
+        bail!(Load, "it does not say how the model is called. {EXPORT_AGAIN}.");
+    };
+    let result = Structure::parse(&call.out_spec, &program.graph_module.field_names())?;
+    let return_type = describe_result(&program, &result)?;
+    let signature = Signature { inputs: Inputs::of(&program, call)?, return_type, result };
+    let devices = Devices::new(&program.graph_module.graph, device);
+    weights::attach(archive, &module.object(), devices)?;
+    let uses_autocast = lower::into_forward(&program, module, devices)?;
+    Ok(Exported { signature, uses_autocast })
+}
+
+fn describe_result(program: &Program, result: &Structure) -> Result<String> {
+    let GraphModule { graph, signature, .. } = &program.graph_module;
+    let outputs = graph.outputs.iter().zip(&signature.output_specs);
+    let mut types = Vec::new();
+    for (output, _) in outputs.filter(|(_, spec)| matches!(spec, OutputSpec::UserOutput(_))) {
+        types.push(operands::declared_type(output)?.to_string());
+    }
+    if types.len() != result.leaf_count() {
+        bail!(Load, "its signature does not match its graph's outputs.");
+    }
+    let mut types = types.into_iter();
+    Ok(result.describe(&mut || types.next().unwrap_or_default()))
+}
+
+fn read_bounded(archive: &mut Archive, record: &str) -> Result<Vec<u8>> {
+    let bytes = archive.size_of(record)?;
+    if bytes > MOST_JSON_BYTES {
+        bail!(Load, "its {record} has {bytes} bytes, and the limit is {MOST_JSON_BYTES}.");
+    }
+    archive.read(record)
+}
+
+fn parse<T: DeserializeOwned>(record: &str, json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json)
+        .or_else(|error| bail!(Load, "its {record} cannot be read: {error}."))
+}
+
+impl Signature {
+    /// Takes `self` and the arguments, lets `run` turn them into a list, and leaves that nested.
+    pub fn call(
+        &self,
+        stack: &mut Stack,
+        run: impl FnOnce(&mut Stack) -> Result<()>,
+    ) -> Result<()> {
+        *stack = self.inputs.flatten(stack)?;
+        run(stack)?;
+        let Some(list) = stack.get(0) else { bail!(Internal, "the graph returned nothing") };
+        let outputs = list.parts()?;
+        *stack = Stack::from_iter([self.result.fill(&mut outputs.iter().map(Into::into))?]);
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! Writes an exported graph's call to an operator, or to a function of sizes, as a TorchScript node.
+
+use super::operands::{Values, declared_type};
+use super::primitives::{ARITHMETIC, ASSERT, WRAP_NUMBER};
+use super::scalar::Function;
+use super::schema::{Argument, Node as Step};
+use crate::Result;
+use crate::error::bail;
+use crate::torch::{Node, Parameter, Schema, Type, TypeKind, Value, Wire};
+
+/// What the passes know by another name. The arguments are the same.
+const RENAMED: [(&str, &str); 6] = [
+    ("aten.sym_size.int", "aten.size.int"),
+    ("aten.sym_stride.int", "aten.stride.int"),
+    ("aten.sym_numel.default", "aten.numel.default"),
+    ("aten.sym_storage_offset.default", "aten.storage_offset.default"),
+    ("aten.lift_fresh_copy.default", "aten.clone.default"),
+    // It writes nothing, and the passes would take it for a write to a constant.
+    ("aten.detach_.default", "aten.detach.default"),
+];
+
+pub(super) fn lower<'p>(values: &mut Values<'_, 'p>, step: &'p Step) -> Result<()> {
+    let Some(target) = step.target.strip_prefix("torch.ops.") else {
+        return arithmetic(values, step);
+    };
+    if assertion(values, target, step)? {
+        return Ok(());
+    }
+    let target = RENAMED.iter().find(|(old, _)| *old == target).map_or(target, |(_, new)| new);
+    let schema = match target.split('.').collect::<Vec<_>>()[..] {
+        [namespace, name, overload] => Schema::find(
+            &format!("{namespace}::{name}"),
+            overload.strip_prefix("default").unwrap_or(overload),
+        ),
+        _ => None,
+    };
+    let Some(schema) = schema else { bail!(Load, "{UNKNOWN_OPERATOR}.") };
+    let node = insert_call(values, &schema, step)?;
+
+    let mut outputs = step.outputs.iter();
+    for result in schema.returns().map(Parameter::type_of) {
+        let output = outputs.next();
+        // What `item` returns is an int or a float, as the tensor's dtype has it.
+        let declared =
+            output.filter(|output| result.kind() == TypeKind::Number && output.name().is_some());
+        let wire =
+            node.add_output(declared.map(declared_type).transpose()?.as_deref().unwrap_or(result))?;
+        match output {
+            Some(list @ (Argument::Tensors(_) | Argument::List(_))) => {
+                values.define_each(list.names(), wire)?
+            }
+            Some(output) => values.define(output, wire),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Loading explains this one further.
+pub(crate) const UNKNOWN_OPERATOR: &str = "the operator is not known";
+
+/// Inserts a node with an input for each of the schema's parameters.
+fn insert_call<'g>(values: &Values<'g, '_>, schema: &Schema, step: &Step) -> Result<&'g Node> {
+    if let Some(unknown) = step
+        .inputs
+        .iter()
+        .find(|input| schema.parameters().all(|parameter| parameter.name() != input.name))
+    {
+        bail!(Load, "the operator has no argument {:?} in this libtorch.", unknown.name);
+    }
+    let operand =
+        |parameter: &Parameter| match (argument(step, parameter.name()), parameter.default_value())
+        {
+            (Some(given), _) => values.typed(given, parameter.type_of(), parameter.fixed_length()),
+            (None, Some(default)) => {
+                values.converted(values.end.insert_constant(default)?, parameter.type_of())
+            }
+            (None, None) => bail!(Load, "the argument {:?} is missing.", parameter.name()),
+        };
+    let mut inputs = schema.parameters().map(operand).collect::<Result<Vec<_>>>()?;
+    for (input, parameter) in inputs.iter_mut().zip(schema.parameters()) {
+        if parameter.type_of().kind() == TypeKind::Tensor && is_number(input) {
+            *input =
+                values.end.insert(WRAP_NUMBER.kind(), &[input], &Type::tensor(), values.end)?;
+        }
+        if !input.type_of().is_subtype_of(parameter.type_of()) {
+            bail!(
+                Load,
+                "{:?} is a {}, and not a {}.",
+                parameter.name(),
+                input.type_of(),
+                parameter.type_of()
+            );
+        }
+    }
+    let node = values.end.insert_node(schema.name(), &inputs)?;
+    node.set_source(&origin(step))?;
+    // The interpreter picks an overload by its inputs' types, and takes the first that fits.
+    match node.schema() {
+        Some(picked) if picked.overload() == schema.overload() => Ok(node),
+        picked => bail!(
+            Load,
+            "libtorch would run the overload {:?} in its place.",
+            picked.map(Schema::overload)
+        ),
+    }
+}
+
+fn argument<'s>(step: &'s Step, name: &str) -> Option<&'s Argument> {
+    step.inputs.iter().find(|input| input.name == name).map(|input| &input.arg)
+}
+
+fn is_number(wire: &Wire) -> bool {
+    matches!(
+        wire.type_of().kind(),
+        TypeKind::Bool | TypeKind::Int | TypeKind::Float | TypeKind::Complex | TypeKind::Number
+    )
+}
+
+/// The innermost frame of the Python code that a step came from, for the traceback of a failure.
+fn origin(step: &Step) -> String {
+    let trace = step.metadata.stack_trace.as_deref().unwrap_or_default();
+    let frame = trace.rfind("File \"").map_or(step.target.as_str(), |start| &trace[start..]);
+    format!("  {:.300}", frame.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn arithmetic<'p>(values: &mut Values<'_, 'p>, step: &'p Step) -> Result<()> {
+    let (Some(function), [output], 1..=3) =
+        (Function::named(&step.target), &step.outputs[..], step.inputs.len())
+    else {
+        bail!(Load, "the function is not known.")
+    };
+    let operands =
+        step.inputs.iter().map(|input| values.single(&input.arg)).collect::<Result<Vec<_>>>()?;
+    let result = apply(values.end, function, &operands, &*declared_type(output)?)?;
+    values.define(output, result);
+    Ok(())
+}
+
+fn apply<'g>(
+    end: &'g Node,
+    function: Function,
+    operands: &[&'g Wire],
+    result: &Type,
+) -> Result<&'g Wire> {
+    let mut inputs = [&[end.insert_constant(function.0 as i64)?], operands].concat();
+    inputs.resize(4, end.insert_constant(Value::none())?);
+    end.insert(ARITHMETIC.kind(), &inputs, result, end)
+}
+
+/// Writes the check that `target` stands for. Returns false if it is not one of the assertions.
+fn assertion(values: &Values, target: &str, step: &Step) -> Result<bool> {
+    let (end, flag) = (values.end, Value::from(true).type_of()?);
+    let given = |name| argument(step, name).filter(|given| !matches!(given, Argument::None(_)));
+    let operand = |name| given(name).map(|given| values.single(given)).transpose();
+    let require = |condition, message| end.insert_check(&ASSERT, &[condition, message], end);
+    let compare = |function, a, b, message: String| {
+        let function = Function::named(function).expect("comparisons are known");
+        require(apply(end, function, &[a, b], &flag)?, end.insert_constant(message.as_str())?)
+    };
+    match target.strip_prefix("aten.").and_then(|rest| rest.split('.').next()) {
+        Some("_assert_scalar" | "_assert_async") => {
+            let Some(condition) = operand("self")? else {
+                bail!(Load, "its condition is missing.")
+            };
+            require(
+                condition,
+                operand("assert_msg")?
+                    .map_or_else(|| end.insert_constant("an assertion failed"), Ok)?,
+            )?;
+        }
+        Some("sym_constrain_range" | "sym_constrain_range_for_size") => {
+            for (bound, function) in [("min", "ge"), ("max", "le")] {
+                if let (Some(size), Some(limit)) = (operand("size")?, operand(bound)?) {
+                    compare(
+                        function,
+                        size,
+                        limit,
+                        format!("a size is past its {bound} at{}", origin(step)),
+                    )?;
+                }
+            }
+        }
+        // The device follows the model, and export records no sizes or strides here.
+        Some("_assert_tensor_metadata") => {
+            if let (Some(tensor), Some(dtype)) = (operand("a")?, operand("dtype")?) {
+                let actual = end.insert("prim::dtype", &[tensor], dtype.type_of(), end)?;
+                compare(
+                    "eq",
+                    actual,
+                    dtype,
+                    format!("a tensor has another dtype than at export, at{}", origin(step)),
+                )?;
+            }
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}

@@ -1,0 +1,296 @@
+//! What an exported program accepts. Its graph is right only for inputs that meet these conditions.
+
+use std::collections::HashMap;
+
+use super::expression::Expression;
+use super::formula::{Formula, Linear};
+use super::operands::literal;
+use super::scalar::Scalar;
+use super::schema::{Argument, CallSignature, InputSpec, Program, Size};
+use crate::Result;
+use crate::error::bail;
+use crate::structure::{Key, Leaf, Structure};
+use crate::torch::{IValue, Stack, Tag, Value};
+
+pub(crate) struct Inputs {
+    /// The name and structure of each argument: positional ones, then keywords.
+    pub parameters: Vec<(String, Structure)>,
+    /// One for each leaf of those structures.
+    expected: Vec<Expected>,
+    guards: Vec<Guard>,
+}
+
+enum Expected {
+    Tensor(Vec<Dimension>),
+    Integer(Dimension),
+    Float,
+    Bool,
+    /// The value that it had at export, which is built into the graph.
+    Fixed(Value),
+}
+
+/// A tensor's size, or an integer that varies.
+struct Dimension {
+    least: i64,
+    most: i64,
+    /// `None` for a size that is fixed, or that only the guards relate to the others.
+    form: Option<Linear>,
+}
+
+struct Guard {
+    text: String,
+    condition: Formula,
+}
+
+impl Inputs {
+    pub(super) fn of(program: &Program, call: &CallSignature) -> Result<Self> {
+        let module = &program.graph_module;
+        let names = call.forward_arg_names.as_deref().unwrap_or_default();
+        let parameters = Structure::of_parameters(&call.in_spec, names, &module.field_names())?;
+        let ranges = Ranges::of(program)?;
+        let given = module.signature.input_specs.iter().zip(&module.graph.inputs);
+        let expected = given
+            .filter(|(spec, _)| {
+                matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput(_))
+            })
+            .map(|(_, input)| Expected::of(input, program, &ranges))
+            .collect::<Result<Vec<_>>>()?;
+        if expected.len()
+            != parameters.iter().map(|(_, structure)| structure.leaf_count()).sum::<usize>()
+        {
+            bail!(Load, "its signature does not match its graph's inputs.");
+        }
+
+        let locate =
+            |path: &[Key]| locate(&parameters, path).filter(|&input| input < expected.len());
+        let guard = |text: &String| match Formula::bind(&Expression::parse(text)?, &locate) {
+            Some(condition) => Ok(Guard { text: text.clone(), condition }),
+            None => bail!(Load, "its guard {text:.200} uses a name that is not known."),
+        };
+        let guards = program.guards_code.iter().map(guard).collect::<Result<_>>()?;
+        Ok(Self { parameters, expected, guards })
+    }
+
+    /// For each parameter, its annotation, and its default if it is one value that was fixed at export.
+    pub fn describe(&self) -> impl Iterator<Item = (String, Option<Value>)> {
+        let mut expected = self.expected.iter();
+        self.parameters.iter().map(move |(_, structure)| {
+            let default = match (structure, expected.as_slice()) {
+                (Structure::Leaf, [Expected::Fixed(value), ..]) => Some((&**value).into()),
+                _ => None,
+            };
+            (
+                structure
+                    .describe(&mut || expected.next().map(Expected::type_name).unwrap_or_default()),
+                default,
+            )
+        })
+    }
+
+    /// Checks `self` and the arguments, and returns `self` and what the graph takes of them.
+    pub(super) fn flatten(&self, stack: &Stack) -> Result<Stack> {
+        let leaves = Structure::flatten_all(&self.parameters, stack.iter().skip(1))?;
+        let mut flat: Stack = stack.iter().take(1).collect();
+        let mut symbols = Symbols::new();
+        for (expected, leaf) in self.expected.iter().zip(&leaves) {
+            if let Some(value) = expected.admit(leaf, &mut symbols)? {
+                flat.push(value);
+            }
+        }
+        self.guards.iter().try_for_each(|guard| guard.check(&leaves))?;
+        Ok(flat)
+    }
+}
+
+/// The flat input that a guard's path names. Guards use the names of Python's parameters, so they
+/// reach variadic arguments through `args` and `kwargs`.
+fn locate(parameters: &[(String, Structure)], path: &[Key]) -> Option<usize> {
+    let named = |name: &str| parameters.iter().position(|(other, _)| other == name);
+    let (position, rest) = match path {
+        [Key::Name(name), rest @ ..] if named(name).is_some() => (named(name)?, rest),
+        [Key::Name(name), Key::Index(leaf)] if name == "flat_args" => {
+            return (*leaf).try_into().ok();
+        }
+        [Key::Name(name), Key::Index(index), rest @ ..] => {
+            (named(&format!("{name}_{index}"))?, rest)
+        }
+        [Key::Name(_), Key::Name(keyword), rest @ ..] => (named(keyword)?, rest),
+        _ => return None,
+    };
+    let before: usize =
+        parameters[..position].iter().map(|(_, structure)| structure.leaf_count()).sum();
+    Some(before + parameters[position].1.locate(rest)?)
+}
+
+/// The bounds of each dynamic size.
+struct Ranges(HashMap<Linear, (i64, i64)>);
+
+impl Ranges {
+    fn of(program: &Program) -> Result<Self> {
+        let mut ranges = HashMap::new();
+        let clamp = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        for (text, range) in &program.range_constraints {
+            // Export assumes that a size is at least 2, and PyTorch still lets 0 and 1 through.
+            let least = range.min_val.filter(|&least| least > 2).map_or(i64::MIN, clamp);
+            let bounds = (least, range.max_val.map_or(i64::MAX, clamp));
+            ranges.extend(Linear::of(&Expression::parse(text)?).map(|form| (form, bounds)));
+        }
+        Ok(Self(ranges))
+    }
+
+    fn dimension(&self, size: &Size) -> Result<Dimension> {
+        let form = match size {
+            &Size::Fixed(size) => return Ok(Dimension { least: size, most: size, form: None }),
+            Size::Dynamic { expr_str } => Linear::of(&Expression::parse(expr_str)?),
+        };
+        let (least, most) = match &form {
+            Some(Linear { symbol: None, offset, .. }) => (*offset, *offset),
+            _ => form
+                .as_ref()
+                .and_then(|form| self.0.get(form))
+                .copied()
+                .unwrap_or((i64::MIN, i64::MAX)),
+        };
+        Ok(Dimension { least, most, form })
+    }
+}
+
+/// The first size that was seen for each symbol: its form, its value, and the input that has it.
+type Symbols<'s> = HashMap<&'s str, (&'s Linear, i64, &'s Leaf)>;
+
+impl Expected {
+    fn of(input: &Argument, program: &Program, ranges: &Ranges) -> Result<Self> {
+        let graph = &program.graph_module.graph;
+        let Some(name) = input.name() else { return Ok(Self::Fixed(literal(input)?)) };
+        Ok(match (input, graph.tensor_values.get(name), graph.sym_int_values.get(name)) {
+            (Argument::Tensor(_), Some(tensor), _) => Self::Tensor(
+                tensor.sizes.iter().map(|size| ranges.dimension(size)).collect::<Result<_>>()?,
+            ),
+            (Argument::SymInt(_), _, Some(size)) => Self::Integer(ranges.dimension(size)?),
+            (Argument::SymFloat(_), ..) => Self::Float,
+            (Argument::SymBool(_), ..) => Self::Bool,
+            _ => bail!(Load, "it does not describe its input {name:?}."),
+        })
+    }
+
+    fn type_name(&self) -> String {
+        match self {
+            Self::Tensor(_) => "Tensor".into(),
+            Self::Integer(_) => "int".into(),
+            Self::Float => "float".into(),
+            Self::Bool => "bool".into(),
+            Self::Fixed(value) => value.type_of().map(|of| of.to_string()).unwrap_or_default(),
+        }
+    }
+
+    /// Checks one input, and returns it unless it is fixed.
+    fn admit<'s>(&'s self, leaf: &'s Leaf, symbols: &mut Symbols<'s>) -> Result<Option<Value>> {
+        let Leaf { path, value } = leaf;
+        match (self, value.as_tensor(), Scalar::of(value)) {
+            (Self::Tensor(dimensions), Some(tensor), _) => {
+                let sizes = tensor.sizes().unwrap_or_default();
+                let fits = |(dimension, &size): (&Dimension, _)| dimension.allows(size);
+                if sizes.len() != dimensions.len() || !dimensions.iter().zip(sizes).all(fits) {
+                    let shape: Vec<_> = dimensions.iter().map(Dimension::to_string).collect();
+                    bail!(Argument, "'{path}' expects shape [{}], got {sizes:?}", shape.join(", "));
+                }
+                dimensions
+                    .iter()
+                    .zip(sizes)
+                    .try_for_each(|(dimension, &size)| dimension.agree(size, leaf, symbols))?;
+            }
+            (Self::Integer(dimension), _, Some(Scalar::Int(number))) => {
+                if !dimension.allows(number) {
+                    bail!(Argument, "'{path}' expects {dimension}, got {number}");
+                }
+                dimension.agree(number, leaf, symbols)?;
+            }
+            (Self::Float, _, Some(number)) => return Ok(Some(number.float().into())),
+            (Self::Bool, _, Some(Scalar::Bool(_))) => {}
+            (Self::Fixed(fixed), ..) if is_same(fixed, value) => return Ok(None),
+            (Self::Fixed(fixed), ..) => {
+                bail!(
+                    Argument,
+                    "'{path}' was fixed to {} at export, got {}",
+                    fixed.repr()?,
+                    summary(value)
+                )
+            }
+            _ => bail!(Argument, "'{path}' expects {}, got {}", self.type_name(), summary(value)),
+        }
+        Ok(Some((&**value).into()))
+    }
+}
+
+fn is_same(fixed: &IValue, given: &IValue) -> bool {
+    match Scalar::of(fixed).zip(Scalar::of(given)) {
+        Some((a, b)) if a.int().is_some() && b.int().is_some() => a.int() == b.int(),
+        Some((a, b)) => a.float() == b.float() || (a.float().is_nan() && b.float().is_nan()),
+        None => fixed.tag() == given.tag() && fixed.as_bytes() == given.as_bytes(),
+    }
+}
+
+/// What a message says of an input: a tensor's shape, a number, or the kind of anything else.
+fn summary(value: &IValue) -> String {
+    match (value.as_tensor(), value.tag()) {
+        (Some(tensor), _) => format!("a Tensor of shape {:?}", tensor.sizes().unwrap_or_default()),
+        (_, Tag::None) => "null".into(),
+        (_, Tag::Bool | Tag::Int | Tag::Double) => value.repr().unwrap_or_default(),
+        (_, other) => format!("another {other:?}"),
+    }
+}
+
+impl Dimension {
+    fn allows(&self, size: i64) -> bool {
+        (self.least..=self.most).contains(&size)
+    }
+
+    /// Checks `size` against the first one that has the same symbol.
+    fn agree<'s>(&'s self, size: i64, leaf: &'s Leaf, symbols: &mut Symbols<'s>) -> Result<()> {
+        let Some(form @ Linear { symbol: Some(symbol), .. }) = &self.form else { return Ok(()) };
+        let &mut (first_form, first_size, first) =
+            symbols.entry(symbol).or_insert((form, size, leaf));
+        let scaled = |size: i64, own: &Linear, other: &Linear| {
+            (i128::from(size) - i128::from(own.offset)).saturating_mul(other.scale.into())
+        };
+        if scaled(size, form, first_form) != scaled(first_size, first_form, form) {
+            bail!(
+                Argument,
+                "the size {size} in '{}', which is {}, does not go with the size {first_size} in '{}', which is {}",
+                leaf.path,
+                summary(&leaf.value),
+                first.path,
+                summary(&first.value)
+            );
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Dimension {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.least, self.most) {
+            (least, most) if least == most => write!(out, "{least}"),
+            (i64::MIN, i64::MAX) => out.write_str("any"),
+            (i64::MIN, most) => write!(out, "at most {most}"),
+            (least, i64::MAX) => write!(out, "{least} or more"),
+            (least, most) => write!(out, "{least} to {most}"),
+        }
+    }
+}
+
+impl Guard {
+    fn check(&self, leaves: &[Leaf]) -> Result<()> {
+        if self.condition.evaluate(leaves).is_ok_and(Scalar::is_true) {
+            return Ok(());
+        }
+        let mut inputs = self.condition.inputs();
+        inputs.sort_unstable();
+        inputs.dedup();
+        let describe = |input: usize| {
+            format!(", and '{}' is {}", leaves[input].path, summary(&leaves[input].value))
+        };
+        let facts: String = inputs.into_iter().map(describe).collect();
+        bail!(Argument, "the model was exported for inputs with {}{facts}", self.text)
+    }
+}

@@ -1,0 +1,56 @@
+//! The operators that an exported graph needs and libtorch's interpreter lacks.
+
+use super::scalar::{Function, Scalar};
+use crate::error::bail;
+use crate::torch::{DType, Device, Primitive, Tensor, Value, runtime};
+
+pub(crate) static PRIMITIVES: [&Primitive; 4] = [&ARITHMETIC, &ASSERT, &AUTOCAST, &WRAP_NUMBER];
+
+/// Applies a [`Function`] to the operands that are not `None`.
+pub(super) static ARITHMETIC: Primitive = Primitive {
+    schema: "torchscope::arithmetic(int function, Any first, Any second, Any third) -> Any",
+    is_pure: true,
+    body: |arguments| {
+        let function = Function(arguments[0].as_int().unwrap_or_default() as usize);
+        let operands: Vec<_> = arguments[1..].iter().copied().filter_map(Scalar::of).collect();
+        Ok(function.apply(&operands)?.into())
+    },
+};
+
+/// libtorch's own assertions have no result, so its interpreter would drop them as dead code.
+pub(super) static ASSERT: Primitive = Primitive {
+    schema: "torchscope::assert_that(Any condition, str message) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let holds = match arguments[0].as_tensor() {
+            Some(condition) => condition.f_is_nonzero()?,
+            None => Scalar::of(arguments[0]).is_some_and(Scalar::is_true),
+        };
+        if !holds {
+            bail!(
+                Execution,
+                "{}",
+                String::from_utf8_lossy(arguments[1].as_bytes().unwrap_or_default())
+            );
+        }
+        Ok(true.into())
+    },
+};
+
+/// Switches autocast on with a dtype, or off with `None`. The end of the call switches it off too.
+pub(super) static AUTOCAST: Primitive = Primitive {
+    schema: "torchscope::autocast(Device device, int? dtype) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let dtype = arguments[1].as_int().map(|code| DType(code as i8));
+        runtime::set_autocast(arguments[0].as_device().unwrap_or(Device::CPU), dtype)?;
+        Ok(Value::from(true))
+    },
+};
+
+/// Makes the tensor that Python passes for the number in `x + 1`. It does not widen a result's dtype.
+pub(super) static WRAP_NUMBER: Primitive = Primitive {
+    schema: "torchscope::wrap_number(Any number) -> Tensor",
+    is_pure: true,
+    body: |arguments| Ok(Tensor::wrapped_number(arguments[0])?.into()),
+};
