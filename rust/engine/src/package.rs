@@ -1,6 +1,7 @@
 //! AOTInductor packages: models that PyTorch has compiled into a shared library.
 
 mod contract;
+mod deduced;
 mod source;
 mod writes;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use once_cell::unsync::OnceCell;
 
-use super::devices::{finish_queued, gpu, has_cuda};
+use super::devices::{Gpu, finish_queued, gpu, has_cuda};
 use super::work;
 use crate::Result;
 use crate::footprint::all_parts;
@@ -49,13 +49,12 @@ pub(crate) fn compute(
     let held = inputs.map(|input| input.alias()).collect::<Result<Vec<_>>>()?;
     let outcome = match gpu(placement.device)? {
         None => run(stack),
-        Some(gpu) if placement.stream == StreamChoice::Default => {
-            work::run(gpu, &gpu.default, || run(stack))
+        Some(gpu) => {
+            // The stack moves in, so that a refused result is freed while it is still this call's.
+            let mut own = std::mem::replace(stack, Stack::new());
+            let body = || run(&mut own).map(|()| own);
+            on_stream(gpu, placement.stream, body).map(|results| *stack = results)
         }
-        Some(gpu) => OWN_STREAM.with(|own| {
-            let stream = own.get_or_try_init(|| Stream::beside_default(gpu.device))?;
-            work::run(gpu, stream, || run(stack))
-        }),
     };
     let mut others: BTreeSet<_> = held.iter().map(Tensor::device).collect();
     if outcome.is_ok() {
@@ -63,6 +62,19 @@ pub(crate) fn compute(
     }
     others.remove(&placement.device);
     outcome.and(others.into_iter().try_for_each(finish_queued))
+}
+
+fn on_stream(
+    gpu: &'static Gpu,
+    choice: StreamChoice,
+    body: impl FnOnce() -> Result<Stack>,
+) -> Result<Stack> {
+    OWN_STREAM.with(|own| match choice {
+        StreamChoice::Default => work::run(gpu, &gpu.default, body),
+        StreamChoice::PerCall => {
+            work::run(gpu, own.get_or_try_init(|| Stream::beside_default(gpu.device))?, body)
+        }
+    })
 }
 
 pub(super) fn gpu_tensors<'v>(

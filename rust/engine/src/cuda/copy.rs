@@ -30,9 +30,8 @@ pub(crate) fn copy(target: &mut Tensor, source: &Tensor) -> Result<()> {
     };
     let _selected = stream.select()?;
     target.f_copy_(source)?;
-    // libtorch waits by itself for a copy to or from the host.
-    let is_queued = target.device().is_cuda() && source.device().is_cuda();
-    if is_queued { finish_queued(gpu.device) } else { Ok(()) }
+    // libtorch waits by itself for a download. An upload may end with a kernel that it only queues.
+    if target.device().is_cuda() { finish_queued(gpu.device) } else { Ok(()) }
 }
 
 /// A row-major copy of `source` in another dtype or place.

@@ -75,6 +75,11 @@ impl Ledger {
         self.state.lock().limit = limit;
     }
 
+    pub fn is_cache_filling_gpu(&self) -> bool {
+        let state = self.state.lock();
+        state.capacity.saturating_sub(state.reserved + state.booked) < state.capacity / NEARLY_FULL
+    }
+
     pub fn booked(&self) -> usize {
         self.state.lock().booked
     }

@@ -7,10 +7,10 @@ use torchscope_memory::Operation;
 
 use super::devices::{Gpu, finish_queued, gpu, over_limit};
 use super::ledger::{Account, Verdict};
-use crate::Result;
 use crate::error::bail;
 use crate::torch::Device;
 use crate::torch::gpu::{self, Allocation, AllocationWatcher, Event, Stream};
+use crate::{Kind, Result};
 
 /// Launching a kernel does not wait for it, so the host would see a deadline only after it had
 /// queued far more. It stays at most twice this many checkpoints ahead of the GPU.
@@ -42,6 +42,12 @@ pub(super) fn run<T>(
     CURRENT.set(&work, || {
         let outcome = work.obey_ledger().and_then(|()| body());
         let finished = finish_queued(gpu.device);
+        // Loading a kernel or a package takes memory from the driver, so the cache must not keep it all.
+        if outcome.as_ref().is_err_and(|error| error.kind == Kind::MemoryLimit)
+            && gpu.ledger.is_cache_filling_gpu()
+        {
+            gpu::empty_caches()?;
+        }
         // The deadline may have passed while the GPU was catching up.
         outcome.and_then(|value| finished.and_then(|()| work.obey_ledger()).map(|()| value))
     })

@@ -70,10 +70,36 @@ pub(super) fn flat_from_either_end(arguments: &Arguments) -> Result<()> {
     within(arguments, [(arguments.tensor("index"), range)])
 }
 
-/// Along a dimension, `take_along_dim` wraps any index around.
+/// Along a dimension, `take_along_dim` wraps any index around, unless there is nothing to take.
 pub(super) fn flat_unless_along_dim(arguments: &Arguments) -> Result<()> {
-    let count = element_count(arguments, "self").filter(|_| arguments.int("dim").is_none());
-    within(arguments, [(arguments.tensor("indices"), count.map(from_start))])
+    let size = match arguments.int("dim") {
+        Some(_) => size_along_dim(arguments).filter(|&size| size == 0),
+        None => element_count(arguments, "self"),
+    };
+    within(arguments, [(arguments.tensor("indices"), size.map(from_start))])
+}
+
+/// A GPU's linear interpolation trusts that a given scale keeps each output within the input.
+pub(super) fn interpolation_scales(arguments: &Arguments) -> Result<()> {
+    let sizes = arguments.get("output_size").and_then(|sizes| sizes.as_ints()).unwrap_or_default();
+    let Some(input) = arguments.tensor("self").filter(|_| !arguments.is_true("align_corners"))
+    else {
+        return Ok(());
+    };
+    // The scales follow the input, the output's size and `align_corners`.
+    for (axis, (size, scale)) in (2..).zip(sizes.into_iter().zip(arguments.all().skip(3))) {
+        if let (Some(scale), Some(available)) =
+            (scale.as_double().filter(|&scale| scale > 0.0), input.size_along(axis))
+        {
+            let last_read = (size as f64 - 0.5) / scale - 0.5;
+            require!(
+                arguments,
+                last_read < available as f64 - 0.25,
+                "{size} outputs at a scale of {scale} need more than {available} inputs"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// `x[a, :, b]`, to read or to write.

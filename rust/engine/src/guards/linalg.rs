@@ -14,7 +14,9 @@ pub(super) fn finite_matrix(arguments: &Arguments) -> Result<()> {
 
 /// A pivot counts rows from 1. A negative one belongs to a 2 × 2 block, and so comes twice.
 pub(super) fn ldl_pivots(arguments: &Arguments) -> Result<()> {
-    let Some(pivots) = arguments.tensor("pivots").filter(Tensor::is_indices) else { return Ok(()) };
+    let Some(pivots) = arguments.tensor("pivots").filter(Tensor::is_integers) else {
+        return Ok(());
+    };
     let rows = pivots.size_along(-1).unwrap_or(0).max(1);
     for of_one_matrix in pivots.integers()?.chunks(rows as usize) {
         let mut pivots = of_one_matrix.iter();

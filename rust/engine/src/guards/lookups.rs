@@ -7,11 +7,19 @@ use crate::torch::{Arguments, Tensor};
 /// Each offset says where a bag of indices starts.
 pub(super) fn bags(arguments: &Arguments) -> Result<()> {
     let (Some(indices), Some(offsets)) =
-        (arguments.tensor("indices"), arguments.tensor("offsets").filter(Tensor::is_indices))
+        (arguments.tensor("indices"), arguments.tensor("offsets").filter(Tensor::is_integers))
     else {
         return Ok(());
     };
     let count = indices.element_count()? as i64;
+    if let Some(weights) = arguments.tensor("per_sample_weights") {
+        let weights = weights.element_count()? as i64;
+        require!(
+            arguments,
+            weights == count,
+            "there are {count} indices and {weights} per_sample_weights"
+        );
+    }
     let offsets = offsets.integers()?;
     let bags = offsets.len().saturating_sub(arguments.is_true("include_last_offset").into());
     require!(
@@ -26,22 +34,6 @@ pub(super) fn bags(arguments: &Arguments) -> Result<()> {
 pub(super) fn flat_indices(arguments: &Arguments) -> Result<()> {
     let is_flat = arguments.tensor("indices").is_none_or(|indices| indices.dim() == 1);
     require!(arguments, is_flat, "the indices must have 1 dimension");
-    Ok(())
-}
-
-pub(super) fn quantized_bags(arguments: &Arguments) -> Result<()> {
-    bags(arguments)?;
-    let (Some(indices), Some(weights)) =
-        (arguments.tensor("indices"), arguments.tensor("per_sample_weights"))
-    else {
-        return Ok(());
-    };
-    let (count, weights) = (indices.element_count()?, weights.element_count()?);
-    require!(
-        arguments,
-        weights == count,
-        "there are {count} indices and {weights} per_sample_weights"
-    );
     Ok(())
 }
 

@@ -59,7 +59,7 @@ static TABLE: &[Precondition] = &[
 
     row(BAGS, "offsets", lookups::bags),
     row(BAGS, "mode", lookups::flat_indices),
-    row(QUANTIZED_BAGS, "offsets", lookups::quantized_bags),
+    row(QUANTIZED_BAGS, "offsets", lookups::bags),
     row("segment_reduce", "offsets", lookups::segments),
     row("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
 
@@ -76,6 +76,8 @@ static TABLE: &[Precondition] = &[
     gpu("max_unpool2d max_unpool3d", "indices", assertions::unpooled_positions),
     gpu("lu_unpack lu_solve", "LU_pivots", assertions::pivots),
     gpu("linalg_lu_solve", "pivots", assertions::pivots),
+    gpu("upsample_linear1d", "scales", assertions::interpolation_scales),
+    gpu("upsample_bilinear2d upsample_trilinear3d", "scales_h", assertions::interpolation_scales),
     gpu("repeat_interleave", "repeats", assertions::repeats),
     gpu("masked_scatter", "source", assertions::enough_to_scatter),
     gpu("quantile nanquantile", "q", assertions::quantiles),

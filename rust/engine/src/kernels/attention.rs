@@ -1,5 +1,6 @@
 //! Attention on libtorch's fused kernel, which never holds all of the scores at once.
 
+use super::broadcasts_into;
 use super::magnitude::is_safe;
 use crate::Result;
 use crate::error::bail;
@@ -82,29 +83,38 @@ impl Attention<'_> {
             return Ok(None);
         };
         // The fused kernel sums the values before it divides, and gives 0 for some rows of NaN.
+        if self.mask.as_ref().is_some_and(|mask| {
+            !broadcasts_into(mask.sizes().unwrap_or_default(), &[batch, heads, rows, columns])
+        }) {
+            return Ok(None);
+        }
         // A row that is masked out whole is NaN when written out, and zero when fused.
-        let mask =
-            self.mask.as_ref().map(|mask| mask.f_expand([batch, heads, rows, columns], false));
-        let Ok(mask) = mask.transpose() else { return Ok(None) };
         let mut screened = operands.map(Tensor::clone).to_vec();
         if let Some(mask) = &self.mask {
             screened.push(mask.f_amax(-1, false)?.into());
         }
         let largest = Tensor::largest_magnitudes(&screened)?;
         let &[query, key, value, ref row_of_mask @ ..] = &largest[..] else { return Ok(None) };
+        // A GPU's kernel scales the mask, so the lowest float would become minus infinity there.
+        let most_in_mask = if device.is_cuda() { LARGEST_SCORE } else { f64::INFINITY };
         let largest_score = query * key * width as f64 * factor.max(1.0);
         if !(largest_score < LARGEST_SCORE
             && is_safe(value * columns as f64)
-            && row_of_mask.iter().all(|largest| largest.is_finite()))
+            && row_of_mask.iter().all(|&largest| largest < most_in_mask))
         {
             return Ok(None);
         }
-        let keys = self.keys.f_transpose(-1, -2)?;
+        let keys = self.keys.f_transpose(-1, -2)?.into();
+        // libtorch's kernels take a mask of four dimensions, and would copy one that is expanded.
+        let mask = self.mask.as_ref().map(|mask| {
+            let missing = vec![1; 4 - mask.sizes()?.len()];
+            with_aligned_rows(&mask.f_reshape([&missing, mask.sizes()?].concat())?.into())
+        });
         let output = tch::Tensor::f_scaled_dot_product_attention(
-            &with_dense_rows(&self.queries)?,
-            &with_dense_rows(&keys)?,
-            &with_dense_rows(&self.values)?,
-            mask,
+            &with_aligned_rows(&self.queries)?,
+            &with_aligned_rows(&keys)?,
+            &with_aligned_rows(&self.values)?,
+            mask.transpose()?,
             0.0,
             false,
             factor,
@@ -125,11 +135,16 @@ impl Attention<'_> {
     }
 }
 
-/// With any other strides, libtorch would write the attention out itself.
-fn with_dense_rows(operand: &tch::Tensor) -> Result<tch::Tensor> {
-    Ok(if operand.stride().last() == Some(&1) {
-        operand.shallow_clone()
-    } else {
-        operand.f_contiguous()?
-    })
+/// With other strides, libtorch would write the attention out itself, or on a GPU fail.
+fn with_aligned_rows(operand: &Tensor) -> Result<tch::Tensor> {
+    const ALIGNMENT: i64 = 8;
+    let mut steps = operand.stride();
+    let is_dense = steps.pop() == Some(1);
+    steps.push(operand.storage_offset()?);
+    if is_dense && (!operand.device().is_cuda() || steps.iter().all(|step| step % ALIGNMENT == 0)) {
+        return Ok(operand.shallow_clone());
+    }
+    let mut copy = Tensor::empty(operand.sizes()?, operand.dtype(), operand.device())?;
+    copy.f_copy_(operand)?;
+    Ok(copy.shallow_clone())
 }

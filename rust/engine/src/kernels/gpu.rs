@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Activation, Fused, Geometry, Layer, magnitude};
-use crate::Result;
+use super::{Activation, Fused, Geometry, Layer, Layout, magnitude};
 use crate::torch::{DType, Operator, Tensor};
+use crate::{Kind, Result};
 
 /// cuDNN counts elements in 32 bits. PyTorch's own convolution splits a larger batch.
 const MOST_FUSED_ELEMENTS: i64 = i32::MAX as i64;
@@ -32,7 +32,7 @@ impl Convolution<'_> {
         // cuDNN changes the layout on both sides faster than we could.
         if kernel.stands_alone.load(Relaxed) && !self.input.suggests_channels_last() {
             let input = self.input.in_dtype(layer.dtype)?;
-            let output = geometry.convolve(&input, &weight.in_layout(false)?, bias)?;
+            let output = geometry.convolve(&input, &Layout::Contiguous.restore(weight)?, bias)?;
             return Ok((
                 kernel.finish(output.in_dtype(output_dtype)?, self.addend)?,
                 f64::INFINITY,
@@ -44,11 +44,15 @@ impl Convolution<'_> {
             true => magnitude::bound(kernel, &input, self.addend)?,
             false => f64::INFINITY,
         };
-        let output = if magnitude::is_safe(bound) {
-            self.with_relu(&input, &weight, bias)?.in_dtype(output_dtype)?
-        } else {
-            let output = geometry.convolve(&input, &weight, bias)?;
-            kernel.finish(output.in_dtype(output_dtype)?, self.addend)?
+        let output = match magnitude::is_safe(bound).then(|| self.with_relu(&input, &weight, bias))
+        {
+            Some(Ok(output)) => output.in_dtype(output_dtype)?,
+            Some(Err(error)) if error.kind != Kind::Execution => return Err(error),
+            // cuDNN has no fused engine for some shapes.
+            _ => {
+                let output = geometry.convolve(&input, &weight, bias)?;
+                kernel.finish(output.in_dtype(output_dtype)?, self.addend)?
+            }
         };
         Ok((output, bound))
     }

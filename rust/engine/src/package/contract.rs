@@ -5,11 +5,15 @@
 
 use std::collections::HashMap;
 
+use super::deduced;
 use super::source::all;
 use super::writes::writes_constant;
 use crate::Result;
 use crate::error::bail;
 use crate::torch::{DType, Device, Stack, Tensor, Value};
+
+/// How PyTorch 2.16 states an input's sizes and strides. 2.11 does not.
+const ASSERTION: &str = "assert_size_stride(";
 
 pub(crate) struct Contract {
     inputs: Vec<Input>,
@@ -42,9 +46,7 @@ impl Contract {
                 inputs.iter().flat_map(|input| &input.bounds).filter(|(least, most)| least != most);
             let is_described = |input: &Input| !input.sizes.is_empty() || input.bounds.is_empty();
             // Where the code asserts sizes, it does so for every input that a kernel reads.
-            dynamic.count() <= 1
-                || source.contains("assert_size_stride(")
-                || inputs.iter().all(is_described)
+            dynamic.count() <= 1 || source.contains(ASSERTION) || inputs.iter().all(is_described)
         };
         let Some(inputs) = inputs.filter(has_symbols) else {
             bail!(
@@ -96,12 +98,8 @@ impl Input {
                 .filter(|item| !item.is_empty())
                 .collect::<Vec<_>>()
         };
-        // PyTorch 2.11 asserts no sizes, but has them in a comment on each GPU kernel.
         let assertion = format!(r"assert_size_stride\({name}, \{{([^}}]*)\}}, \{{([^}}]*)\}}");
-        let comment =
-            format!(r#"%{name} : Tensor "\w+\[([^\]]*)\]\[([^\]]*)\][^"]*" = PlaceHolder"#);
-        let layout =
-            [assertion, comment].iter().find_map(|pattern| all(pattern, source).into_iter().next());
+        let layout = all(&assertion, source).into_iter().next();
         let [sizes, strides] = layout.unwrap_or_default().map(|text| list(&text));
         let is_on_gpu = all(&format!(r"\b{name}_expected_device_type = (\d+);"), source)
             .pop()
@@ -123,8 +121,8 @@ impl Input {
                 _ => bounds[axis].0 = if size == 2 { 1 } else { size },
             }
         }
-        let sizes = if sizes.is_empty() {
-            own_sizes(name, &bounds, source).unwrap_or_default()
+        let sizes = if !source.contains(ASSERTION) {
+            deduced::sizes(name, &bounds, source).unwrap_or_default()
         } else {
             sizes
         };
@@ -210,28 +208,6 @@ impl Input {
     }
 }
 
-/// The sizes of a row-major input, if each is fixed or is where the code takes a symbol from.
-fn own_sizes(name: &str, bounds: &[(i64, i64)], source: &str) -> Option<Vec<String>> {
-    let by_axis = |pattern: String| -> HashMap<String, String> {
-        all(&pattern, source).into_iter().map(|[value, axis]| (axis, value)).collect()
-    };
-    let symbols = by_axis(format!(r"int64_t (s\d+) = {name}_size\[(\d+)\];"));
-    let fixed_strides = by_axis(format!(r"if \((\d+) != {name}_stride\[(\d+)\]\)"));
-    let (mut sizes, mut stride) = (Vec::new(), Some(1_i64));
-    for (axis, &(least, most)) in bounds.iter().enumerate().rev() {
-        let (axis, fixed) = (axis.to_string(), (least == most).then_some(least));
-        if fixed != Some(1)
-            && fixed_strides.get(&axis).cloned() != stride.map(|stride| stride.to_string())
-        {
-            return None;
-        }
-        sizes
-            .insert(0, fixed.map(|size| size.to_string()).or_else(|| symbols.get(&axis).cloned())?);
-        stride = stride.zip(fixed).and_then(|(stride, size)| stride.checked_mul(size));
-    }
-    Some(sizes)
-}
-
 /// The value of a sum of products, such as `(-1L) + 2L*s0`. `None` for anything else.
 fn evaluate(expression: &str, symbols: &HashMap<&str, i64>) -> Option<i64> {
     let factor = |text: &str| {
@@ -248,38 +224,6 @@ fn evaluate(expression: &str, symbols: &HashMap<&str, i64>) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    /// Two inputs with two dynamic sizes each, as PyTorch 2.11 writes them.
-    fn without_assertions(more: &str) -> Result<Contract> {
-        let input = |name: &str| {
-            format!(
-                "inputs_info_[0].name = \"{name}\";
-                int32_t {name}_expected_dtype = aoti_torch_dtype_float32();
-                if ({name}_size[0] > 64) if ({name}_size[1] > 64) if (1 != {name}_stride[1])"
-            )
-        };
-        let symbols = "int64_t s1 = x_size[0]; int64_t s2 = x_size[1];";
-        Contract::read(&[&input("x"), &input("mask"), symbols, more].join("\n"))
-    }
-
-    #[test]
-    fn sizes_that_must_agree_are_taken_from_a_gpu_kernels_comment() {
-        let comment =
-            r#"//   %mask : Tensor "f32[s1, 2*s2][2*s2, 1]cuda:0" = PlaceHolder[target=mask]"#;
-        let contract = without_assertions(comment).unwrap();
-        let admit = |mask: [i64; 2]| {
-            let named = |sizes: [i64; 2]| {
-                (String::new(), Tensor::empty(&sizes, DType::FLOAT32, Device::CPU).unwrap())
-            };
-            contract.admit(vec![named([3, 5]), named(mask)], Device::CPU).is_ok()
-        };
-        assert_eq!([[3, 10], [3, 5], [2, 10]].map(admit), [true, false, false]);
-    }
-
-    #[test]
-    fn sizes_that_nothing_records_are_not_guessed() {
-        assert!(without_assertions("").is_err());
-    }
 
     #[test]
     fn evaluates_sums_of_products() {

@@ -106,11 +106,6 @@ impl Tensor {
         Ok(self.f_any()?.f_int64_value(&[])? != 0)
     }
 
-    /// Whether this is an ordinary tensor of a dtype that indices can have.
-    pub(crate) fn is_indices(&self) -> bool {
-        self.is_strided() && matches!(self.dtype(), DType::INT32 | DType::INT64)
-    }
-
     /// The elements of a tensor of integers on any device, in logical order.
     pub(crate) fn integers(&self) -> Result<Vec<i64>> {
         if self.is_plain() && self.dtype() == DType::INT64 {

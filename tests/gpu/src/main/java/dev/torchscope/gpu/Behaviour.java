@@ -46,6 +46,11 @@ final class Behaviour {
       }
       turn.forward(scope, matrix).asTensor().copyFrom(1, FloatBuffer.wrap(new float[] {7, 8}));
       assertThat(matrix.to(scope, Device.cpu()).toFloatArray()).containsExactly(1, 8, 3, 7, 5, 6);
+      Tensor view = turn.forward(scope, matrix).asTensor();
+      for (float first = 0; first < 1000; first++) {
+        view.copyFrom(0, FloatBuffer.wrap(new float[] {first, 2, 3, 4, 5, 6}));
+        assertThat(matrix.toFloatArray()).containsExactly(first, 3, 5, 2, 4, 6);
+      }
     }
   }
 

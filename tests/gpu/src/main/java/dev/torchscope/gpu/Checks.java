@@ -39,6 +39,7 @@ final class Checks {
     checks.put("current device", behaviour::currentDevice);
     checks.put("weights", layers::weights);
     checks.put("NaN", layers::notANumber);
+    checks.put("dirty memory", layers::dirtyMemory);
     checks.put("attention", layers::attention);
     checks.put("bfloat16", layers::architecturesInBfloat16);
     checks.put("real models", layers::realModels);

@@ -128,6 +128,29 @@ final class Layers {
     }
   }
 
+  /** cuDNN's fused kernel is given its own uninitialised output to add, times 0. */
+  void dirtyMemory() {
+    String[] block = {
+      "dirt = torch.isnan(torch.sum(torch.div(torch.zeros_like(torch.repeat(x, [8, 1, 1, 1])),"
+          + " 0.)))",
+      "y = torch.relu(torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1]))",
+      "return (dirt, torch.relu(torch.conv2d(y, self.filters1, self.bias1, [1, 1], [1, 1])))"
+    };
+    for (ModelOptions options : List.of(auto, bfloat16)) {
+      try (TorchModel stock = TorchModel.load(Fixtures.withForward(block), none);
+          TorchModel fused = TorchModel.load(Fixtures.withForward(block), options);
+          TensorScope scope = TensorScope.open()) {
+        for (int side : new int[] {8, 33, 256}) {
+          Tensor image = scope.zeros(DType.FLOAT32, 2, 16, side, side);
+          Case.assertClose(
+              fused.forward(scope, image).get(1).asTensor(),
+              stock.forward(scope, image).get(1).asTensor(),
+              BFLOAT16_TOLERANCE);
+        }
+      }
+    }
+  }
+
   /** Large enough for the fused kernel. Each value of {@code spoiler} must rule that out. */
   void attention() {
     String source =
@@ -143,7 +166,8 @@ final class Layers {
     try (TorchModel stock = TorchModel.compile(source, none);
         TorchModel fused = TorchModel.compile(source, auto)) {
       for (int which = 0; which < 4; which++) {
-        for (double spoiler : new double[] {0, Double.NaN, Double.NEGATIVE_INFINITY, 1e37}) {
+        for (double spoiler :
+            new double[] {0, Double.NaN, Double.NEGATIVE_INFINITY, 1e37, -Float.MAX_VALUE}) {
           try (TensorScope scope = TensorScope.open()) {
             Object[] inputs = stock.call(scope, "inputs", which, spoiler).asList().toArray();
             Case.assertClose(

@@ -57,7 +57,9 @@ final class Loads {
               }
             }
           };
-      Cycles.of(Duration.ZERO, threads * each, () -> Threads.run(threads, caller)).assertFlat(what);
+      long pinned = device.isCuda() ? 256 * Gauges.MIB : 0;
+      Cycles.of(Duration.ZERO, threads * each, pinned, () -> Threads.run(threads, caller))
+          .assertFlat(what);
       assertThat(deviceBytes()).isLessThan(halfWay.get() * 5 / 4 + 64 * Gauges.MIB);
     }
   }

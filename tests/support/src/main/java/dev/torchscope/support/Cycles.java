@@ -30,6 +30,12 @@ public final class Cycles {
 
   /** Runs {@code cycle} for at least {@code length}. The first third only warms the caches up. */
   public static Cycles of(Duration length, int callsPerCycle, Trace.Work cycle) throws Exception {
+    return of(length, callsPerCycle, 0, cycle);
+  }
+
+  /** The same where the pool may also hold {@code pinnedBytes} for a GPU. */
+  public static Cycles of(Duration length, int callsPerCycle, long pinnedBytes, Trace.Work cycle)
+      throws Exception {
     List<Reading> readings = new ArrayList<>();
     long start = System.nanoTime();
     while (readings.size() < LEAST_CYCLES || System.nanoTime() - start < length.toNanos()) {
@@ -38,7 +44,8 @@ public final class Cycles {
       long after = System.nanoTime();
       long pooled = NativeMemory.pooledBytes();
       // The pool's own bound, with room for the rounding of blocks to pages.
-      assertThat(pooled).isLessThan(NativeMemory.peakBytes() * 9 / 8 + 4 * Gauges.MIB);
+      assertThat(pooled - pinnedBytes)
+          .isLessThan(NativeMemory.peakBytes() * 9 / 8 + 4 * Gauges.MIB);
       long unpooled = Gauges.resident() - pooled;
       readings.add(
           new Reading(
