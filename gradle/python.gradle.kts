@@ -40,6 +40,7 @@ python("fixtures", generator.resolve("fixtures.py"), file("tests/fixtures/models
 mapOf(
     "RealModels" to "real_models",
     "Architectures" to "architectures",
+    "RealPrograms" to "real_programs",
     "Packages" to "packages",
     "RealPackages" to "real_packages",
 ).forEach { (name, script) ->

@@ -30,8 +30,8 @@ tasks.test {
 }
 
 tasks.register<Test>("realModels") {
-    description = "Tests against ResNet-50 and MiniLM, as PyTorch exports them, and a small AOTInductor package."
-    dependsOn(":exportRealModels", ":exportPackages")
+    description = "Tests against published architectures, as PyTorch exports them, and a small AOTInductor package."
+    dependsOn(":exportRealModels", ":exportRealPrograms", ":exportPackages")
     useJUnitPlatform { includeTags("real") }
 }
 

@@ -69,7 +69,7 @@ inline const Wire& insert_constant(const Node& before, const IValue& value) {
 inline const Block& add_block(const Node& node) { return *edit(node)->addBlock(); }
 inline void set_member_name(const Node& node, rust::Str name) { edit(node)->s_(c10::attr::name, std::string(name)); }
 inline void set_source_text(const Node& node, rust::Str text) {
-  edit(node)->setSourceRange({std::make_shared<torch::jit::Source>(std::string(text)), 0, text.size()});
+  edit(node)->setSourceRange({std::make_shared<torch::jit::Source>(std::string(text) + "\n"), 0, text.size()});
 }
 inline void add_input(const Node& node, const Wire& wire) { edit(node)->addInput(edit(wire)); }
 inline const Wire& add_output(const Node& node, const Type& type) {

@@ -27,7 +27,7 @@ use crate::Result;
 use crate::footprint::Footprint;
 use crate::kernels::{self, Layer, Precision, Registration};
 use crate::torch::{
-    Device, Function, Graph, Module, Primitive, Value, gpu, intercept_operators,
+    Device, Function, Graph, Module, Primitive, RETYPE, Value, gpu, intercept_operators,
     register_primitives,
 };
 pub(crate) use devices::SavedOn;
@@ -41,7 +41,7 @@ pub(crate) fn install(others: &[&'static Primitive]) -> Result<()> {
 }
 
 static PRIMITIVES: &[&Primitive] = &[
-    &bools::AS_NUMBER,
+    &RETYPE,
     &nesting::NEST,
     &nesting::FORGET,
     &counting::BEFORE_TO_LIST,

@@ -22,7 +22,7 @@ pub(crate) use graph::{Executable, Graph};
 pub(crate) use intercept::{Arguments, Interceptor, intercept_operators};
 pub(crate) use module::{Archive, Global, Globals, Module};
 pub(crate) use operations::Arithmetic;
-pub(crate) use operator::{Operator, Primitive, register_primitives};
+pub(crate) use operator::{Operator, Primitive, RETYPE, register_primitives};
 pub use options::{DType, Device};
 pub(crate) use package::Runner;
 pub(crate) use storage::WeakStorage;

@@ -10,7 +10,7 @@ import timm
 import torch
 import transformers
 from real_models import MiniLM, sentences
-from reference import publish, script, trace
+from reference import export, publish, script, trace
 
 
 def resnet50(folder: Path) -> None:
@@ -25,6 +25,7 @@ def resnet50(folder: Path) -> None:
         module(torch.rand(8, 3, 128, 128))
     cases = [(torch.rand(1, 3, 224, 224),), (torch.rand(3, 3, 160, 192),)]
     publish("resnet50", {"scripted": script(module)}, module, cases, folder)
+    export(module, cases[1], [[0, 2, 3]], folder / "resnet50-exported.pt2")
 
 
 def encoder(folder: Path) -> None:
@@ -36,6 +37,7 @@ def encoder(folder: Path) -> None:
     module = MiniLM(transformers.BertModel(config)).eval()
     cases = [sentences(2, 32), sentences(1, 7), sentences(16, 256)]
     publish("encoder", {"traced": trace(module, cases[0])}, module, cases, folder)
+    export(module, cases[0], [[0, 1], [0, 1]], folder / "encoder-exported.pt2")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ use super::scalar::Function;
 use super::schema::{Argument, Node as Step};
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{Node, Parameter, Schema, Type, TypeKind, Value, Wire};
+use crate::torch::{Node, Parameter, RETYPE, Schema, Type, TypeKind, Value, Wire};
 
 /// What the passes know by another name. The arguments are the same.
 const RENAMED: [(&str, &str); 6] = [
@@ -95,15 +95,20 @@ fn insert_call<'g>(values: &Values<'g, '_>, schema: &Schema, step: &Step) -> Res
     }
     let node = values.end.insert_node(schema.name(), &inputs)?;
     node.set_source(&origin(step))?;
-    // The interpreter picks an overload by its inputs' types, and takes the first that fits.
-    match node.schema() {
-        Some(picked) if picked.overload() == schema.overload() => Ok(node),
-        picked => bail!(
-            Load,
-            "libtorch would run the overload {:?} in its place.",
-            picked.map(Schema::overload)
-        ),
+    // The interpreter runs the first overload that fits the inputs' types, and `None` fits many.
+    let is_picked = || node.schema().is_some_and(|picked| picked.overload() == schema.overload());
+    for (position, (input, parameter)) in inputs.into_iter().zip(schema.parameters()).enumerate() {
+        if input.type_of().kind() == TypeKind::None && !is_picked() {
+            node.replace_input(
+                position,
+                node.insert(RETYPE.kind(), &[input], parameter.type_of(), node)?,
+            )?;
+        }
     }
+    if !is_picked() {
+        bail!(Load, "libtorch's interpreter would run another overload in its place.");
+    }
+    Ok(node)
 }
 
 fn argument<'s>(step: &'s Step, name: &str) -> Option<&'s Argument> {

@@ -8,8 +8,7 @@ use super::Devices;
 use super::schema::Argument;
 use crate::Result;
 use crate::error::bail;
-use crate::passes::bools::AS_NUMBER;
-use crate::torch::{Node, Type, TypeKind, Value, Wire};
+use crate::torch::{Node, RETYPE, Type, TypeKind, Value, Wire};
 
 /// The value of an argument that is one constant.
 pub(super) fn literal(argument: &Argument) -> Result<Value> {
@@ -145,7 +144,7 @@ impl<'g, 'p> Values<'g, 'p> {
     pub fn converted(&self, wire: &'g Wire, wanted: &Type) -> Result<&'g Wire> {
         let wanted = without_optional(wanted);
         let kind = match (wire.type_of().kind(), wanted.kind()) {
-            (TypeKind::Bool, TypeKind::Number) => AS_NUMBER.kind(),
+            (TypeKind::Bool, TypeKind::Number) => RETYPE.kind(),
             (TypeKind::Bool | TypeKind::Int, TypeKind::Float) => "aten::Float",
             (TypeKind::Bool, TypeKind::Int) => "aten::Int",
             (TypeKind::Int, TypeKind::Bool) => "aten::Bool",

@@ -7,14 +7,7 @@ use std::cell::Cell;
 
 use crate::Result;
 use crate::error::bail;
-use crate::torch::{Arguments, IValue, Interceptor, Node, Primitive, Schema, Type, TypeKind};
-
-/// Changes only the type that the graph sees.
-pub(crate) static AS_NUMBER: Primitive = Primitive {
-    schema: "torchscope::as_number(bool flag) -> Scalar",
-    is_pure: false,
-    body: |arguments| Ok(arguments[0].into()),
-};
+use crate::torch::{Arguments, IValue, Interceptor, Node, RETYPE, Schema, Type, TypeKind};
 
 thread_local!(static IS_COMPILING: Cell<bool> = const { Cell::new(false) });
 
@@ -64,7 +57,7 @@ pub(crate) fn restore(node: &Node) -> Result<()> {
         {
             node.replace_input(
                 position,
-                node.insert(AS_NUMBER.kind(), &[flag], parameter.type_of(), node)?,
+                node.insert(RETYPE.kind(), &[flag], parameter.type_of(), node)?,
             )?;
         }
     }

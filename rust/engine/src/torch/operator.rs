@@ -53,6 +53,14 @@ pub struct Primitive {
     pub body: fn(&[&IValue]) -> Result<Value>,
 }
 
+/// Changes only the type that the graph sees, by which the interpreter picks an operator's overload.
+/// It is not pure, so that libtorch does not fold it away.
+pub static RETYPE: Primitive = Primitive {
+    schema: "torchscope::retype(Any value) -> Any",
+    is_pure: false,
+    body: |arguments| Ok(arguments[0].into()),
+};
+
 impl Primitive {
     pub fn kind(&self) -> &'static str {
         self.schema.split('(').next().unwrap_or_default()

@@ -85,6 +85,10 @@ final class Behaviour {
   void results() {
     architectures().forEach(this::compare);
     compare(Fixtures.path(Fixtures.IMAGE_SERVICE));
+    for (String name :
+        List.of("everything-exported", "everything-decomposed", "autocast-exported")) {
+      compare(Fixtures.path("programs/" + name + ".pt2"));
+    }
     try (TorchModel model = TorchModel.load(Fixtures.path("saved_on_gpu.pt"), options);
         TensorScope scope = TensorScope.open()) {
       assertThat(model.forward(scope, scope.tensor(new float[] {1, 2})).asTensor().toFloatArray())

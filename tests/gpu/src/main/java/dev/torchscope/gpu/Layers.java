@@ -39,7 +39,12 @@ final class Layers {
   }
 
   void realModels() {
-    for (String name : List.of("resnet50-scripted.pt", "encoder-traced.pt")) {
+    for (String name :
+        List.of(
+            "resnet50-scripted.pt",
+            "resnet50-exported.pt2",
+            "encoder-traced.pt",
+            "encoder-exported.pt2")) {
       Path file = Exported.path(name);
       verify(file, "NONE", none, TF32_TOLERANCE);
       verify(file, "AUTO", auto, TF32_TOLERANCE);

@@ -14,6 +14,7 @@ import dev.torchscope.support.Threads;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -91,6 +92,10 @@ public final class Speed {
       measure(device, file, auto, inputs).print("AUTO", stock);
       measure(device, file, auto.withPrecision(Precision.BFLOAT16), inputs)
           .print("BFLOAT16", stock);
+      Path archive = Path.of(file.toString().replaceFirst("-\\w+\\.pt$", "-exported.pt2"));
+      if (Files.exists(archive)) {
+        measure(device, archive, auto, inputs).print("AUTO .pt2", stock);
+      }
     }
   }
 

@@ -3,6 +3,7 @@ package dev.torchscope.stress;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.ModelHolder;
+import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Case;
@@ -12,6 +13,7 @@ import dev.torchscope.support.Threads;
 import dev.torchscope.support.Trace;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.BinaryOperator;
 import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 
@@ -25,6 +27,30 @@ final class ManyModels {
         "model churn",
         20 * Gauges.MIB,
         () -> IntStream.range(100, 3000).forEach(ManyModels::useModel));
+  }
+
+  static void archiveChurn() {
+    IntStream.range(0, 100).forEach(ManyModels::useArchive);
+    Gauges.assertFlat(
+        "archive churn",
+        5 * Gauges.MIB,
+        () -> IntStream.range(100, 3100).forEach(ManyModels::useArchive));
+  }
+
+  /** Every archive has a constant, a buffer's name and a submodule of its own. */
+  private static void useArchive(int number) {
+    BinaryOperator<String> edit =
+        (name, content) ->
+            content
+                .replace("{\"as_int\": 2}, \"kind\"", "{\"as_int\": " + number + "}, \"kind\"")
+                .replace("\"total\"", "\"part%1$d.total%1$d\"".formatted(number));
+    try (TorchModel model =
+            TorchModel.load(Fixtures.edited(Fixtures.path("programs/counter-exported.pt2"), edit));
+        TensorScope scope = TensorScope.open()) {
+      Tensor scaled = scope.tensor(new float[] {1, 1});
+      model.forward(scope, scaled);
+      assertThat(scaled.toFloatArray()).containsExactly(number, number);
+    }
   }
 
   /** Every model has code and names of its own. Even ones are compiled, and odd ones loaded. */

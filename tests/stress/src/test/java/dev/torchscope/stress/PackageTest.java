@@ -177,14 +177,6 @@ class PackageTest extends Balanced {
 
   @Tag("real")
   @Test
-  void anExportThatWasNeverCompiledSaysSo() {
-    assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(() -> TorchModel.load(NESTED.resolveSibling("uncompiled.pt2")))
-        .withMessageContaining("never compiled");
-  }
-
-  @Tag("real")
-  @Test
   void loadingAndClosingIsFlat() throws IOException {
     Args args = valid();
     assertCyclesAreFlat(NESTED, model -> model.forward(scope, args).close());

@@ -25,6 +25,7 @@ final class Scenarios {
       case "tinyCalls" -> ManyCalls.tiny();
       case "largeTensors" -> ManyCalls.large();
       case "modelChurn" -> ManyModels.churn();
+      case "archiveChurn" -> ManyModels.archiveChurn();
       case "hotSwap" -> ManyModels.hotSwap();
       case "hoarding" -> Pressure.hoarding();
       case "decoder" -> Pressure.decoder();

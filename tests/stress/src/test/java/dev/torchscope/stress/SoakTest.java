@@ -31,6 +31,7 @@ class SoakTest {
         "smallResults",
         "tinyCallers",
         "modelChurn",
+        "archiveChurn",
         "hoarding",
         "decoder",
         "overload"
