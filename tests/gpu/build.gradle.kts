@@ -16,7 +16,7 @@ tasks.register<Sync>("assembleKit") {
     dependsOn(javaRuntime)
     into(rootProject.layout.buildDirectory.dir("gpu-kit"))
     from("kit") { filePermissions { unix("755") } }
-    from(rootDir.resolve("tests/fixtures/generator")) { include("real_models.py", "reference.py") }
+    from(rootDir.resolve("tests/fixtures/generator")) { include("packages.py", "real_models.py", "reference.py") }
     from(runtime) {
         into("java")
         exclude("**/*.jsa")

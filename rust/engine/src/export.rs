@@ -11,6 +11,7 @@ mod inputs;
 mod lower;
 mod operands;
 mod primitives;
+mod record;
 mod scalar;
 mod schema;
 mod weights;
@@ -20,12 +21,14 @@ use serde::de::DeserializeOwned;
 use crate::Result;
 use crate::error::bail;
 use crate::structure::Structure;
-use crate::torch::{Archive, Device, Module, Stack};
+use crate::torch::{Archive, Device, Module, Stack, Value};
 pub(crate) use calls::UNKNOWN_OPERATOR;
 use devices::Devices;
+use inputs::Bounds;
 pub(crate) use inputs::Inputs;
 pub(crate) use primitives::PRIMITIVES;
-use schema::{GraphModule, OutputSpec, Program, Versioned};
+pub(crate) use record::Record;
+use schema::{CallSignature, GraphModule, OutputSpec, Program, Versioned};
 
 const GRAPH: &str = "models/model.json";
 const SCHEMA_MAJOR: u32 = 8;
@@ -61,8 +64,20 @@ pub(crate) fn read(archive: &mut Archive, module: &Module, device: Device) -> Re
     if archive.has("byteorder") && archive.read("byteorder")? != b"little" {
         bail!(Load, "its weights are big-endian. {EXPORT_AGAIN} on a little-endian machine.");
     }
-    let json = read_bounded(archive, GRAPH)?;
-    let version = parse::<Versioned>(GRAPH, &json)?.schema_version;
+    let program = parse_program(&read_bounded(archive, GRAPH)?)?;
+    let call = call_signature(&program)?;
+    let result = Structure::parse(&call.out_spec, &program.graph_module.field_names())?;
+    let return_type = describe_result(&program, &result)?;
+    let signature =
+        Signature { inputs: Inputs::of(&program, call, Bounds::AsPyTorch)?, return_type, result };
+    let devices = Devices::new(&program.graph_module.graph, device);
+    weights::attach(archive, &module.object(), devices)?;
+    let uses_autocast = lower::into_forward(&program, module, devices)?;
+    Ok(Exported { signature, uses_autocast })
+}
+
+fn parse_program(json: &[u8]) -> Result<Program> {
+    let version = parse::<Versioned>(GRAPH, json)?.schema_version;
     if version.major != SCHEMA_MAJOR {
         bail!(
             Load,
@@ -71,21 +86,16 @@ pub(crate) fn read(archive: &mut Archive, module: &Module, device: Device) -> Re
             version.minor
         );
     }
-    let program: Program = parse(GRAPH, &json)?;
-    drop(json);
+    parse(GRAPH, json)
+}
 
+fn call_signature(program: &Program) -> Result<&CallSignature> {
     let Some(call) =
         program.graph_module.module_call_graph.first().and_then(|root| root.signature.as_ref())
     else {
         bail!(Load, "it does not say how the model is called. {EXPORT_AGAIN}.");
     };
-    let result = Structure::parse(&call.out_spec, &program.graph_module.field_names())?;
-    let return_type = describe_result(&program, &result)?;
-    let signature = Signature { inputs: Inputs::of(&program, call)?, return_type, result };
-    let devices = Devices::new(&program.graph_module.graph, device);
-    weights::attach(archive, &module.object(), devices)?;
-    let uses_autocast = lower::into_forward(&program, module, devices)?;
-    Ok(Exported { signature, uses_autocast })
+    Ok(call)
 }
 
 fn describe_result(program: &Program, result: &Structure) -> Result<String> {
@@ -122,7 +132,8 @@ impl Signature {
         stack: &mut Stack,
         run: impl FnOnce(&mut Stack) -> Result<()>,
     ) -> Result<()> {
-        *stack = self.inputs.flatten(stack)?;
+        let inputs = self.inputs.admit(stack)?.into_iter().map(|leaf| leaf.value);
+        *stack = stack.get(0).map(Value::from).into_iter().chain(inputs).collect();
         run(stack)?;
         let Some(list) = stack.get(0) else { bail!(Internal, "the graph returned nothing") };
         let outputs = list.parts()?;

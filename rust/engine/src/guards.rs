@@ -18,6 +18,7 @@ use crate::torch::{Arguments, IValue, Interceptor, Schema, intercept_operators};
 use crate::{Result, cuda, overhead};
 use growth::Growth;
 use preconditions::Precondition;
+pub(crate) use preconditions::checks_values_of;
 
 /// Fails, with a message for the user, if the operator must not run on these arguments.
 type Check = fn(&Arguments) -> Result<()>;

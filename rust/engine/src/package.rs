@@ -1,7 +1,7 @@
 //! AOTInductor packages: models that PyTorch has compiled into a shared library.
 
 mod contract;
-mod deduced;
+mod hazards;
 mod source;
 mod writes;
 
@@ -12,6 +12,7 @@ use torchscope_memory::os;
 
 use crate::cuda::StreamChoice;
 use crate::error::bail;
+use crate::export::{Inputs, Record};
 use crate::structure::{FieldNames, Leaf, Structure};
 use crate::torch::{Archive, Device, Runner, Stack, Tag, Tensor, Value};
 use crate::{Result, schedule};
@@ -19,6 +20,10 @@ use contract::Contract;
 
 const FOLDER: &str = "data/aotinductor/";
 const RECOMPILE: &str = "Compile it again with torch._inductor.aoti_compile_and_package";
+const RECORD: &str =
+    "Compile it with the record of its program, as the documentation on models shows";
+const REMEDIES: &str = "Load the plain archive from torch.export.save instead, or validate requests \
+                        yourself and load this with ModelOptions.withTrustedInputs(true)";
 
 pub(crate) struct Package {
     runner: Runner,
@@ -28,6 +33,8 @@ pub(crate) struct Package {
     /// The name and structure of each argument: positional ones, then keywords.
     pub parameters: Vec<(String, Structure)>,
     pub result: Structure,
+    /// From the package's record. These then name and check the arguments.
+    pub inputs: Option<Inputs>,
 }
 
 /// The names of the compiled models in an archive.
@@ -37,7 +44,13 @@ pub(crate) fn models_in(archive: &Archive) -> BTreeSet<String> {
 }
 
 impl Package {
-    pub fn load(path: &Path, archive: &mut Archive, model: &str, device: Device) -> Result<Self> {
+    pub fn load(
+        path: &Path,
+        archive: &mut Archive,
+        model: &str,
+        device: Device,
+        trusts_inputs: bool,
+    ) -> Result<Self> {
         let folder = format!("{FOLDER}{model}/");
         let find = |ending: &str| {
             archive
@@ -60,16 +73,36 @@ impl Package {
                 "the package is from a PyTorch that is newer than this libtorch. {RECOMPILE}."
             );
         }
-        if archive.names.iter().any(|name| name.starts_with("data/weights/")) {
+        let source = String::from_utf8_lossy(&archive.read(&source)?).into_owned();
+        if archive.names.iter().any(|name| name.starts_with("data/weights/"))
+            || lacks_weights(&source)
+        {
             bail!(
                 Load,
                 "the package keeps its weights outside its library. {RECOMPILE}, with its default settings."
             );
         }
-        let metadata = serde_json::from_slice(&archive.read(&metadata)?)
-            .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
+        let metadata: HashMap<String, String> =
+            serde_json::from_slice(&archive.read(&metadata)?)
+                .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
         check_target(&metadata, device, &os::processor_flags())?;
-        let contract = Contract::read(&String::from_utf8_lossy(&archive.read(&source)?))?;
+        let record = metadata.get("program").map(|json| Record::parse(json)).transpose()?;
+        let (inputs, layouts) = record.map(|record| (record.inputs, record.layouts)).unzip();
+        let contract = Contract::read(&source, layouts)?;
+        if !trusts_inputs {
+            if let Some(hazard) = hazards::find(&all_sources(archive, &folder)?, device) {
+                bail!(
+                    Load,
+                    "a request could end the JVM, because the package's code {hazard}. {REMEDIES}."
+                );
+            }
+            if inputs.is_none() && contract.has_dynamic_sizes() {
+                bail!(
+                    Load,
+                    "the package does not say which sizes its code can handle. {RECORD}. Or else: {REMEDIES}."
+                );
+            }
+        }
 
         let runner = Runner::load(path, model, schedule::most_concurrent_calls(device), device).or_else(|error| {
             if error.message.contains("undefined symbol") || error.message.contains("GLIBC") {
@@ -77,9 +110,10 @@ impl Package {
             }
             Err(error)
         })?;
-        let [inputs, result] = runner.call_spec()?;
+        let [parameters, result] = runner.call_spec()?;
         Ok(Self {
             runner,
+            inputs,
             device,
             stream: if contract.calls_extensions {
                 StreamChoice::Default
@@ -87,16 +121,19 @@ impl Package {
                 StreamChoice::PerCall
             },
             contract,
-            parameters: Structure::of_parameters(&inputs, &[], &FieldNames::new())?,
+            parameters: Structure::of_parameters(&parameters, &[], &FieldNames::new())?,
             result: Structure::parse(&result, &FieldNames::new())?,
         })
     }
 
     /// Takes `self` and the arguments, and leaves the result.
     pub fn run(&self, stack: &mut Stack) -> Result<()> {
+        let leaves = match &self.inputs {
+            Some(recorded) => recorded.admit(stack)?,
+            None => Structure::flatten_all(&self.parameters, stack.iter().skip(1))?,
+        };
         let mut inputs = Vec::new();
-        for Leaf { path, value } in Structure::flatten_all(&self.parameters, stack.iter().skip(1))?
-        {
+        for Leaf { path, value } in leaves {
             match value.as_tensor() {
                 Some(tensor) => inputs.push((path, tensor)),
                 None if value.tag() == Tag::None => {}
@@ -113,6 +150,24 @@ impl Package {
         *stack = Stack::from_iter([self.result.fill(&mut outputs)?]);
         Ok(())
     }
+}
+
+/// Whether the code has weights, and was told not to load them from its library.
+fn lacks_weights(source: &str) -> bool {
+    !source::all::<0>(r"std::move\(cubin_dir\),\s*false", source).is_empty()
+        && source.contains("constants_info_[0]")
+}
+
+/// The wrapper, the kernels, and the list of the operators that are called by name.
+fn all_sources(archive: &mut Archive, folder: &str) -> Result<String> {
+    let is_source = |name: &&String| {
+        name.starts_with(folder)
+            && (name.ends_with(".cpp")
+                || (name.ends_with(".json") && !name.ends_with("metadata.json")))
+    };
+    let names: Vec<_> = archive.names.iter().filter(is_source).cloned().collect();
+    let files = names.iter().map(|name| archive.read(name)).collect::<Result<Vec<_>>>()?;
+    Ok(String::from_utf8_lossy(&files.concat()).into_owned())
 }
 
 /// An output may be a view of the package's own memory, which does not keep that alive.
@@ -152,7 +207,9 @@ fn check_target(
         let needed = if extension == "avx512" { "avx512vl" } else { extension };
         extension != "invalid_vec_isa" && !flags.iter().any(|flag| flag == needed)
     };
-    if let Some(missing) = extensions.split(' ').find(is_missing) {
+    // The compiler builds for all that its machine has, even if it was told to use shorter vectors.
+    let of_compiler = fact("capability").filter(|name| name.starts_with("avx"));
+    if let Some(missing) = extensions.split(' ').chain(of_compiler.as_deref()).find(is_missing) {
         bail!(
             Load,
             "the package was built for another processor: it needs {missing}, which this one lacks. {RECOMPILE} on this kind of machine."

@@ -101,10 +101,10 @@ natives! { boundary::engine, 'local:
         Ok(engine::trim()?)
     }
 
-    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool) -> i64 {
+    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool, trusts_inputs: bool) -> i64 {
         let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
         let precision = if bfloat16 { Precision::BFloat16 } else { Precision::Full };
-        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize, precision })?.0)
+        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize, precision, trusts_inputs })?.0)
     }
 
     fn load_operators(java, library: JByteArray<'local>) -> () {

@@ -1,9 +1,10 @@
-"""Compiles an AOTInductor package for a device: package_on_host.py DEVICE FOLDER."""
+"""Compiles AOTInductor packages for a device: package_on_host.py DEVICE FOLDER."""
 
 import sys
 from pathlib import Path
 
 import torch
+from packages import compile_package
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -25,9 +26,11 @@ class Tally(nn.Module):
 def main(device: torch.device, folder: Path) -> None:
     sizes = {0: Dim("batch", max=64), 1: Dim("length", max=128)}
     inputs = torch.ones(2, 5, 1024, device=device), torch.ones(2, 5, device=device)
-    with torch.no_grad():
-        program = torch.export.export(Tally().to(device), inputs, dynamic_shapes=(sizes, sizes))
-        torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "tally.pt2"))
+    program = torch.export.export(Tally().to(device), inputs, dynamic_shapes=(sizes, sizes))
+    compile_package(program, folder / "tally.pt2", freeze=False)
+
+    table, ids = nn.Embedding(10, 4, device=device), torch.ones(8, dtype=torch.int64, device=device)
+    compile_package(torch.export.export(table, (ids,)), folder / "lookup.pt2", freeze=False)
 
 
 if __name__ == "__main__":

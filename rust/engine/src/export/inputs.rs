@@ -6,7 +6,7 @@ use super::expression::Expression;
 use super::formula::{Formula, Linear};
 use super::operands::literal;
 use super::scalar::Scalar;
-use super::schema::{Argument, CallSignature, InputSpec, Program, Size};
+use super::schema::{Argument, CallSignature, Program, Size};
 use crate::Result;
 use crate::error::bail;
 use crate::structure::{Key, Leaf, Structure};
@@ -18,6 +18,15 @@ pub(crate) struct Inputs {
     /// One for each leaf of those structures.
     expected: Vec<Expected>,
     guards: Vec<Guard>,
+}
+
+/// How closely sizes are held to what the program declares.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Bounds {
+    /// Export assumes that a size is at least 2, and PyTorch still lets 0 and 1 through.
+    AsPyTorch,
+    /// For compiled code, which would read past a size that it does not expect.
+    Exact,
 }
 
 enum Expected {
@@ -33,6 +42,8 @@ enum Expected {
 struct Dimension {
     least: i64,
     most: i64,
+    /// The distance from one allowed size to the next, counted from `least`.
+    step: i64,
     /// `None` for a size that is fixed, or that only the guards relate to the others.
     form: Option<Linear>,
 }
@@ -43,17 +54,14 @@ struct Guard {
 }
 
 impl Inputs {
-    pub(super) fn of(program: &Program, call: &CallSignature) -> Result<Self> {
+    pub(super) fn of(program: &Program, call: &CallSignature, bounds: Bounds) -> Result<Self> {
         let module = &program.graph_module;
         let names = call.forward_arg_names.as_deref().unwrap_or_default();
         let parameters = Structure::of_parameters(&call.in_spec, names, &module.field_names())?;
-        let ranges = Ranges::of(program)?;
-        let given = module.signature.input_specs.iter().zip(&module.graph.inputs);
-        let expected = given
-            .filter(|(spec, _)| {
-                matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput(_))
-            })
-            .map(|(_, input)| Expected::of(input, program, &ranges))
+        let ranges = Ranges::of(program, bounds)?;
+        let expected = module
+            .user_inputs()
+            .map(|input| Expected::of(input, program, &ranges))
             .collect::<Result<Vec<_>>>()?;
         if expected.len()
             != parameters.iter().map(|(_, structure)| structure.leaf_count()).sum::<usize>()
@@ -87,18 +95,22 @@ impl Inputs {
         })
     }
 
-    /// Checks `self` and the arguments, and returns `self` and what the graph takes of them.
-    pub(super) fn flatten(&self, stack: &Stack) -> Result<Stack> {
+    /// Checks the arguments that follow `self`, and returns their leaves but for the fixed ones.
+    pub fn admit(&self, stack: &Stack) -> Result<Vec<Leaf>> {
         let leaves = Structure::flatten_all(&self.parameters, stack.iter().skip(1))?;
-        let mut flat: Stack = stack.iter().take(1).collect();
         let mut symbols = Symbols::new();
-        for (expected, leaf) in self.expected.iter().zip(&leaves) {
-            if let Some(value) = expected.admit(leaf, &mut symbols)? {
-                flat.push(value);
-            }
-        }
+        let mut checks = self.expected.iter().zip(&leaves);
+        checks.try_for_each(|(expected, leaf)| expected.check(leaf, &mut symbols))?;
         self.guards.iter().try_for_each(|guard| guard.check(&leaves))?;
-        Ok(flat)
+        let varying =
+            |(expected, leaf): (&Expected, Leaf)| match (expected, Scalar::of(&leaf.value)) {
+                (Expected::Fixed(_), _) => None,
+                (Expected::Float, Some(number)) => {
+                    Some(Leaf { value: number.float().into(), ..leaf })
+                }
+                _ => Some(leaf),
+            };
+        Ok(self.expected.iter().zip(leaves).filter_map(varying).collect())
     }
 }
 
@@ -123,35 +135,42 @@ fn locate(parameters: &[(String, Structure)], path: &[Key]) -> Option<usize> {
 }
 
 /// The bounds of each dynamic size.
-struct Ranges(HashMap<Linear, (i64, i64)>);
+struct Ranges {
+    by_form: HashMap<Linear, (i64, i64)>,
+    bounds: Bounds,
+}
 
 impl Ranges {
-    fn of(program: &Program) -> Result<Self> {
-        let mut ranges = HashMap::new();
+    fn of(program: &Program, bounds: Bounds) -> Result<Self> {
+        let mut by_form = HashMap::new();
         let clamp = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         for (text, range) in &program.range_constraints {
-            // Export assumes that a size is at least 2, and PyTorch still lets 0 and 1 through.
-            let least = range.min_val.filter(|&least| least > 2).map_or(i64::MIN, clamp);
-            let bounds = (least, range.max_val.map_or(i64::MAX, clamp));
-            ranges.extend(Linear::of(&Expression::parse(text)?).map(|form| (form, bounds)));
+            let least = range.min_val.filter(|&least| least > 2 || bounds == Bounds::Exact);
+            let range = (least.map_or(i64::MIN, clamp), range.max_val.map_or(i64::MAX, clamp));
+            by_form.extend(Linear::of(&Expression::parse(text)?).map(|form| (form, range)));
         }
-        Ok(Self(ranges))
+        Ok(Self { by_form, bounds })
     }
 
     fn dimension(&self, size: &Size) -> Result<Dimension> {
+        let fixed = |size| Ok(Dimension { least: size, most: size, step: 1, form: None });
         let form = match size {
-            &Size::Fixed(size) => return Ok(Dimension { least: size, most: size, form: None }),
-            Size::Dynamic { expr_str } => Linear::of(&Expression::parse(expr_str)?),
+            &Size::Fixed(size) => return fixed(size),
+            Size::Dynamic { expr_str, .. } => Linear::of(&Expression::parse(expr_str)?),
         };
-        let (least, most) = match &form {
-            Some(Linear { symbol: None, offset, .. }) => (*offset, *offset),
-            _ => form
-                .as_ref()
-                .and_then(|form| self.0.get(form))
-                .copied()
-                .unwrap_or((i64::MIN, i64::MAX)),
-        };
-        Ok(Dimension { least, most, form })
+        let range = form.as_ref().and_then(|form| self.by_form.get(form));
+        let (mut least, most) = range.copied().unwrap_or((i64::MIN, i64::MAX));
+        let mut step = 1;
+        match (&form, self.bounds) {
+            (&Some(Linear { symbol: None, offset, .. }), _) => return fixed(offset),
+            // The smallest size is that of a symbol of 1.
+            (&Some(Linear { scale, offset, .. }), Bounds::Exact) => {
+                (least, step) = (least.max(scale.saturating_add(offset)), scale.max(1))
+            }
+            (None, Bounds::Exact) => least = 1,
+            (_, Bounds::AsPyTorch) => {}
+        }
+        Ok(Dimension { least, most, step, form })
     }
 }
 
@@ -183,8 +202,7 @@ impl Expected {
         }
     }
 
-    /// Checks one input, and returns it unless it is fixed.
-    fn admit<'s>(&'s self, leaf: &'s Leaf, symbols: &mut Symbols<'s>) -> Result<Option<Value>> {
+    fn check<'s>(&'s self, leaf: &'s Leaf, symbols: &mut Symbols<'s>) -> Result<()> {
         let Leaf { path, value } = leaf;
         match (self, value.as_tensor(), Scalar::of(value)) {
             (Self::Tensor(dimensions), Some(tensor), _) => {
@@ -205,9 +223,8 @@ impl Expected {
                 }
                 dimension.agree(number, leaf, symbols)?;
             }
-            (Self::Float, _, Some(number)) => return Ok(Some(number.float().into())),
-            (Self::Bool, _, Some(Scalar::Bool(_))) => {}
-            (Self::Fixed(fixed), ..) if is_same(fixed, value) => return Ok(None),
+            (Self::Float, _, Some(_)) | (Self::Bool, _, Some(Scalar::Bool(_))) => {}
+            (Self::Fixed(fixed), ..) if is_same(fixed, value) => {}
             (Self::Fixed(fixed), ..) => {
                 bail!(
                     Argument,
@@ -218,7 +235,7 @@ impl Expected {
             }
             _ => bail!(Argument, "'{path}' expects {}, got {}", self.type_name(), summary(value)),
         }
-        Ok(Some((&**value).into()))
+        Ok(())
     }
 }
 
@@ -243,6 +260,7 @@ fn summary(value: &IValue) -> String {
 impl Dimension {
     fn allows(&self, size: i64) -> bool {
         (self.least..=self.most).contains(&size)
+            && size.abs_diff(self.least).is_multiple_of(self.step.unsigned_abs())
     }
 
     /// Checks `size` against the first one that has the same symbol.
@@ -275,7 +293,8 @@ impl std::fmt::Display for Dimension {
             (i64::MIN, most) => write!(out, "at most {most}"),
             (least, i64::MAX) => write!(out, "{least} or more"),
             (least, most) => write!(out, "{least} to {most}"),
-        }
+        }?;
+        if self.step > 1 { write!(out, " in steps of {}", self.step) } else { Ok(()) }
     }
 }
 

@@ -49,6 +49,16 @@ pub struct GraphModule {
 }
 
 impl GraphModule {
+    /// The graph's inputs that a call gives, or that were fixed at export.
+    pub fn user_inputs(&self) -> impl Iterator<Item = &Argument> {
+        let inputs = self.signature.input_specs.iter().zip(&self.graph.inputs);
+        inputs
+            .filter(|(spec, _)| {
+                matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput(_))
+            })
+            .map(|(_, input)| input)
+    }
+
     pub fn field_names(&self) -> FieldNames {
         let tuples = self.treespec_namedtuple_fields.iter();
         tuples.map(|(name, tuple)| (name.clone(), tuple.field_names.clone())).collect()
@@ -299,7 +309,17 @@ pub enum Size {
     Fixed(i64),
     /// In the form of SymPy's `srepr`, such as `Mul(Integer(2), Symbol('s0'))`.
     #[serde(rename = "as_expr")]
-    Dynamic { expr_str: String },
+    Dynamic { expr_str: String, hint: Option<Box<Self>> },
+}
+
+impl Size {
+    /// What it was in the example. A size that depends on data has none.
+    pub fn at_export(&self) -> Option<i64> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Dynamic { hint, .. } => hint.as_ref()?.at_export(),
+        }
+    }
 }
 
 /// The index of the weights, or of the constants.

@@ -9,7 +9,7 @@ use super::{
     sparse, text,
 };
 use crate::Result;
-use crate::torch::{Arguments, Schema};
+use crate::torch::{Arguments, Device, Schema};
 
 pub(super) struct Precondition {
     /// As [`is_among`] takes them.
@@ -17,16 +17,30 @@ pub(super) struct Precondition {
     /// Only the overloads that have a parameter of this name are checked.
     parameter: &'static str,
     check: Check,
-    /// The CPU's kernel makes this check itself.
-    is_for_gpus: bool,
+    subject: Subject,
+}
+
+/// What a row looks at.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    /// Shapes, numbers, lists or text.
+    Arguments,
+    /// The elements of tensors.
+    Values,
+    /// The same, where the CPU's kernel makes the check itself.
+    ValuesOnGpus,
 }
 
 const fn row(operators: &'static str, parameter: &'static str, check: Check) -> Precondition {
-    Precondition { operators, parameter, check, is_for_gpus: false }
+    Precondition { operators, parameter, check, subject: Subject::Arguments }
+}
+
+const fn values(operators: &'static str, parameter: &'static str, check: Check) -> Precondition {
+    Precondition { operators, parameter, check, subject: Subject::Values }
 }
 
 const fn gpu(operators: &'static str, parameter: &'static str, check: Check) -> Precondition {
-    Precondition { operators, parameter, check, is_for_gpus: true }
+    Precondition { operators, parameter, check, subject: Subject::ValuesOnGpus }
 }
 
 const BAGS: &str = "embedding_bag _embedding_bag _embedding_bag_forward_only";
@@ -53,15 +67,15 @@ static TABLE: &[Precondition] = &[
     row("remainder floordiv __round_to_zero_floordiv", "b", arithmetic::integer_division),
     row("divmod", "y", arithmetic::integer_division),
     row("gcd", "b", arithmetic::integer_gcd),
-    row("div divide", "rounding_mode", arithmetic::truncating_division),
+    values("div divide", "rounding_mode", arithmetic::truncating_division),
     row("arange", "step", arithmetic::range_length),
-    row("gcd lcm", "other", arithmetic::tensor_gcd),
+    values("gcd lcm", "other", arithmetic::tensor_gcd),
 
-    row(BAGS, "offsets", lookups::bags),
+    values(BAGS, "offsets", lookups::bags),
     row(BAGS, "mode", lookups::flat_indices),
-    row(QUANTIZED_BAGS, "offsets", lookups::bags),
-    row("segment_reduce", "offsets", lookups::segments),
-    row("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
+    values(QUANTIZED_BAGS, "offsets", lookups::bags),
+    values("segment_reduce", "offsets", lookups::segments),
+    values("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
 
     gpu("embedding", "indices", assertions::table_rows),
     gpu(BAGS, "indices", assertions::table_rows),
@@ -87,13 +101,13 @@ static TABLE: &[Precondition] = &[
     gpu("multinomial", "self", assertions::distributions),
 
     row(RECURRENT, "hx", recurrent::layers),
-    row("_pad_packed_sequence", "batch_sizes", recurrent::packed_sequence),
+    values("_pad_packed_sequence", "batch_sizes", recurrent::packed_sequence),
 
-    row("sparse_coo_tensor _sparse_coo_tensor_unsafe", "indices", sparse::coordinates),
-    row(COMPRESSED, "values", sparse::compressed),
+    values("sparse_coo_tensor _sparse_coo_tensor_unsafe", "indices", sparse::coordinates),
+    values(COMPRESSED, "values", sparse::compressed),
 
-    row("linalg_eigvals _linalg_eigvals", "self", linalg::finite_matrix),
-    row("linalg_ldl_solve", "pivots", linalg::ldl_pivots),
+    values("linalg_eigvals _linalg_eigvals", "self", linalg::finite_matrix),
+    values("linalg_ldl_solve", "pivots", linalg::ldl_pivots),
     row("linalg_matrix_power matrix_power", "n", linalg::negatable_power),
 
     row(BATCH_NORMS, "input", shapes::one_value_for_each_channel),
@@ -107,7 +121,7 @@ static TABLE: &[Precondition] = &[
     row(TRANSPOSED_CONVOLUTIONS, "stride", shapes::moderate_stride),
 
     row("sort", "reverse", ordering::strict_when_reversed),
-    row("binomial", "count", arithmetic::finite_trials),
+    values("binomial", "count", arithmetic::finite_trials),
 
     row("replace", "old", text::something_to_find),
     row("count", "substr", text::something_to_find),
@@ -121,11 +135,25 @@ static TABLE: &[Precondition] = &[
 /// The rows for one overload. Those for GPUs are left out unless `with_gpus`.
 pub(super) fn of(schema: &Schema, with_gpus: bool) -> Vec<&'static Precondition> {
     let applies = |row: &&Precondition| {
-        (with_gpus || !row.is_for_gpus)
+        (with_gpus || row.subject != Subject::ValuesOnGpus)
             && is_among(schema, row.operators)
             && schema.parameters().any(|parameter| parameter.name() == row.parameter)
     };
     TABLE.iter().filter(applies).collect()
+}
+
+/// Whether an operator needs the elements of its tensors checked on this device. `name` has no
+/// namespace, and may go on with its overload, as in `index_put_out`.
+pub(crate) fn checks_values_of(name: &str, device: Device) -> bool {
+    let applies = |row: &&Precondition| match row.subject {
+        Subject::Arguments => false,
+        Subject::Values => true,
+        Subject::ValuesOnGpus => device.is_cuda(),
+    };
+    let mut operators = TABLE.iter().filter(applies).flat_map(|row| row.operators.split(' '));
+    operators.any(|operator| {
+        name.strip_prefix(operator).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    })
 }
 
 impl Precondition {
@@ -134,7 +162,11 @@ impl Precondition {
             let mut tensors = arguments.all().filter_map(|argument| argument.as_tensor());
             tensors.any(|tensor| tensor.device().is_cuda())
         };
-        if self.is_for_gpus && !is_on_gpu() { Ok(()) } else { (self.check)(arguments) }
+        if self.subject == Subject::ValuesOnGpus && !is_on_gpu() {
+            Ok(())
+        } else {
+            (self.check)(arguments)
+        }
     }
 }
 

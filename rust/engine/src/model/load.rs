@@ -29,6 +29,8 @@ pub struct ModelOptions {
     pub device: Device,
     pub optimize: bool,
     pub precision: Precision,
+    /// The caller validates requests, so a package need not be shown to be safe.
+    pub trusts_inputs: bool,
 }
 
 /// Loads or compiles a model. Messages and reports call it `name`.
@@ -75,7 +77,7 @@ fn build(name: String, origin: &Origin, options: ModelOptions) -> Result<(Model,
                     from_module(name, &Module::load(path, device)?, options, Some(saved_on))?
                 }
                 Format::Export(mut archive) => from_export(name, &mut archive, options)?,
-                Format::Package(mut archive) => from_package(name, path, &mut archive, device)?,
+                Format::Package(mut archive) => from_package(name, path, &mut archive, options)?,
             };
             (Model { extra_files, ..model }, native_bytes)
         }
@@ -88,7 +90,7 @@ fn from_module(
     options: ModelOptions,
     saved_on: Option<passes::SavedOn>,
 ) -> Result<(Model, usize)> {
-    let ModelOptions { device, optimize, precision } = options;
+    let ModelOptions { device, optimize, precision, .. } = options;
     let weights = ready_for_inference(&module.object())?;
     let program =
         passes::prepare(module, passes::Settings { optimize, device, precision, saved_on })?;
@@ -134,11 +136,11 @@ fn from_package(
     name: String,
     path: &Path,
     archive: &mut Archive,
-    device: Device,
+    ModelOptions { device, trusts_inputs, .. }: ModelOptions,
 ) -> Result<(Model, usize)> {
     let (mut methods, mut weight_bytes) = (Vec::new(), 0);
     for model in package::models_in(archive) {
-        let package = Package::load(path, archive, &model, device)?;
+        let package = Package::load(path, archive, &model, device, trusts_inputs)?;
         weight_bytes += package.contract.weight_bytes;
         methods.push(Method::of_package(&model, package, device));
     }

@@ -70,7 +70,10 @@ impl Method {
         };
         Self {
             name: if model == "model" { "forward" } else { model }.into(),
-            parameters: package.parameters.iter().map(parameter).collect(),
+            parameters: match &package.inputs {
+                Some(inputs) => Parameter::all_of(inputs),
+                None => package.parameters.iter().map(parameter).collect(),
+            },
             writes_state: package.contract.writes_state,
             // Compiled loops may ask for threads, whatever the calling thread's team is.
             history: History::new(false),
@@ -81,16 +84,9 @@ impl Method {
         }
     }
 
-    /// Makes the method take an exported program's arguments, which the signature checks itself.
+    /// Makes the method take an exported program's arguments.
     pub fn set_signature(&mut self, signature: export::Signature) {
-        let described = signature.inputs.parameters.iter().zip(signature.inputs.describe());
-        let parameter = |((name, _), (annotation, default)): (&(String, _), _)| Parameter {
-            name: name.clone(),
-            type_of: Type::any(),
-            default,
-            annotation,
-        };
-        self.parameters = described.map(parameter).collect();
+        self.parameters = Parameter::all_of(&signature.inputs);
         self.return_type = signature.return_type.clone();
         self.signature = Some(signature);
     }
@@ -140,6 +136,17 @@ impl Parameter {
             default: parameter.default_value(),
             annotation: parameter.type_of().to_string(),
         }
+    }
+
+    /// They take anything, because `inputs` checks the arguments itself.
+    fn all_of(inputs: &export::Inputs) -> Vec<Self> {
+        let parameter = |((name, _), (annotation, default)): (&(String, _), _)| Self {
+            name: name.clone(),
+            type_of: Type::any(),
+            default,
+            annotation,
+        };
+        inputs.parameters.iter().zip(inputs.describe()).map(parameter).collect()
     }
 
     fn default_text(&self) -> Option<String> {

@@ -5,15 +5,12 @@
 
 use std::collections::HashMap;
 
-use super::deduced;
+use super::RECORD;
 use super::source::all;
 use super::writes::writes_constant;
 use crate::Result;
 use crate::error::bail;
 use crate::torch::{DType, Device, Stack, Tensor, Value};
-
-/// How PyTorch 2.16 states an input's sizes and strides. 2.11 does not.
-const ASSERTION: &str = "assert_size_stride(";
 
 pub(crate) struct Contract {
     inputs: Vec<Input>,
@@ -33,27 +30,33 @@ struct Input {
     /// C++ expressions in symbols such as `s0`. Empty for an input that no kernel reads.
     sizes: Vec<String>,
     strides: Vec<String>,
+    /// The strides that are the same for all sizes, by dimension.
+    fixed_strides: HashMap<usize, i64>,
+    /// From the package's record, which then also stands in for `sizes` and `strides`.
+    layout: Option<Vec<usize>>,
 }
 
 impl Contract {
-    pub fn read(source: &str) -> Result<Self> {
+    /// `layouts` are those of the package's record, if it has one.
+    pub fn read(source: &str, layouts: Option<Vec<Vec<usize>>>) -> Result<Self> {
         let names = all(r#"inputs_info_\[\d+\]\.name = "(\w+)""#, source);
         let inputs =
             names.iter().map(|[name]| Input::read(name, source)).collect::<Option<Vec<_>>>();
         // Without any of these, sizes that must agree cannot be told from those that need not.
         let has_symbols = |inputs: &Vec<Input>| {
-            let dynamic =
-                inputs.iter().flat_map(|input| &input.bounds).filter(|(least, most)| least != most);
-            let is_described = |input: &Input| !input.sizes.is_empty() || input.bounds.is_empty();
-            // Where the code asserts sizes, it does so for every input that a kernel reads.
-            dynamic.count() <= 1 || source.contains(ASSERTION) || inputs.iter().all(is_described)
+            layouts.is_some()
+                || dynamic_sizes(inputs) <= 1
+                || inputs.iter().any(|input| !input.sizes.is_empty())
         };
-        let Some(inputs) = inputs.filter(has_symbols) else {
-            bail!(
-                Load,
-                "the package is from an incompatible PyTorch: it does not say what its inputs must be. Compile it with PyTorch 2.16."
-            );
+        let Some(mut inputs) = inputs.filter(has_symbols) else {
+            bail!(Load, "the package does not say what its inputs must be. {RECORD}.");
         };
+        if let Some(layouts) = layouts {
+            if !layouts.iter().map(Vec::len).eq(inputs.iter().map(|input| input.bounds.len())) {
+                bail!(Load, "the package's record is that of another program.");
+            }
+            inputs.iter_mut().zip(layouts).for_each(|(input, layout)| input.follow_record(layout));
+        }
         Ok(Self {
             inputs,
             calls_extensions: source.contains("aoti_torch_proxy_executor_call_function("),
@@ -63,6 +66,10 @@ impl Contract {
                 .sum(),
             writes_state: writes_constant(source),
         })
+    }
+
+    pub fn has_dynamic_sizes(&self) -> bool {
+        dynamic_sizes(&self.inputs) > 0
     }
 
     /// Checks the tensors, each named by its path, and gives them the layout that the code expects.
@@ -88,7 +95,20 @@ impl Contract {
     }
 }
 
+fn dynamic_sizes(inputs: &[Input]) -> usize {
+    inputs.iter().flat_map(|input| &input.bounds).filter(|(least, most)| least != most).count()
+}
+
 impl Input {
+    /// The code's own least sizes are those of a symbol of 2, and the record has the real ones.
+    fn follow_record(&mut self, layout: Vec<usize>) {
+        (self.layout, self.sizes, self.strides) = (Some(layout), Vec::new(), Vec::new());
+        self.bounds
+            .iter_mut()
+            .filter(|(least, most)| least != most)
+            .for_each(|(least, _)| *least = 1);
+    }
+
     fn read(name: &str, source: &str) -> Option<Self> {
         let [dtype] =
             all(&format!(r"\b{name}_expected_dtype = aoti_torch_dtype_(\w+)\("), source).pop()?;
@@ -121,12 +141,12 @@ impl Input {
                 _ => bounds[axis].0 = if size == 2 { 1 } else { size },
             }
         }
-        let sizes = if !source.contains(ASSERTION) {
-            deduced::sizes(name, &bounds, source).unwrap_or_default()
-        } else {
-            sizes
-        };
-        Some(Self { dtype, is_on_gpu, bounds, sizes, strides })
+        let fixed_strides = all(&format!(r"if \((\d+) != {name}_stride\[(\d+)\]\)"), source);
+        let fixed_strides = fixed_strides
+            .iter()
+            .map(|[stride, axis]| axis.parse().ok().zip(stride.parse().ok()))
+            .collect::<Option<_>>()?;
+        Some(Self { dtype, is_on_gpu, bounds, sizes, strides, fixed_strides, layout: None })
     }
 
     /// The compiled code would take any address for one on the device that it expects.
@@ -179,9 +199,7 @@ impl Input {
                 );
             }
         }
-        let strides: Option<Vec<_>> =
-            self.strides.iter().map(|stride| evaluate(stride, symbols)).collect();
-        match strides.filter(|strides| !strides.is_empty()) {
+        match self.strides_for(sizes, symbols) {
             None => Ok(tensor.in_layout(false)?.into()),
             Some(strides)
                 if tensor
@@ -205,6 +223,25 @@ impl Input {
                 Ok(copy.into())
             }
         }
+    }
+
+    /// `None` where the package does not say, which only one with trusted inputs may leave open.
+    fn strides_for(&self, sizes: &[i64], symbols: &HashMap<&str, i64>) -> Option<Vec<i64>> {
+        if let Some(layout) = &self.layout {
+            let (mut strides, mut filled) = (vec![0; sizes.len()], 1_i64);
+            for &axis in layout.iter().rev() {
+                strides[axis] = filled;
+                filled = filled.saturating_mul(sizes[axis].max(1));
+            }
+            return Some(strides);
+        }
+        let stride = |axis: usize| {
+            let fixed = self.fixed_strides.get(&axis).copied();
+            fixed
+                .or_else(|| evaluate(self.strides.get(axis)?, symbols))
+                .or((sizes[axis] == 1).then_some(1))
+        };
+        (0..sizes.len()).map(stride).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-/** Runs TorchScript models in scopes that release native memory deterministically. */
+/** Runs PyTorch models in scopes that release native memory deterministically. */
 module dev.torchscope {
   requires static transitive org.jspecify;
   requires java.management;

@@ -7,18 +7,24 @@ import org.jspecify.annotations.Nullable;
 /** How to load a model. Immutable. */
 public final class ModelOptions {
   private static final ModelOptions DEFAULTS =
-      new ModelOptions(Device.cpu(), Optimization.AUTO, Precision.FULL, null);
+      new ModelOptions(Device.cpu(), Optimization.AUTO, Precision.FULL, false, null);
 
   final Device device;
   final Optimization optimization;
   final Precision precision;
+  final boolean trustsInputs;
   final @Nullable String name;
 
   private ModelOptions(
-      Device device, Optimization optimization, Precision precision, @Nullable String name) {
+      Device device,
+      Optimization optimization,
+      Precision precision,
+      boolean trustsInputs,
+      @Nullable String name) {
     this.device = device;
     this.optimization = optimization;
     this.precision = precision;
+    this.trustsInputs = trustsInputs;
     this.name = name;
   }
 
@@ -29,21 +35,34 @@ public final class ModelOptions {
 
   /** Returns options that put the weights on {@code device}, wherever they were saved. */
   public ModelOptions withDevice(Device device) {
-    return new ModelOptions(requireNonNull(device, "device"), optimization, precision, name);
+    return new ModelOptions(
+        requireNonNull(device, "device"), optimization, precision, trustsInputs, name);
   }
 
   /** Returns options with another level of optimisation. */
   public ModelOptions withOptimization(Optimization optimization) {
-    return new ModelOptions(device, requireNonNull(optimization, "optimization"), precision, name);
+    return new ModelOptions(
+        device, requireNonNull(optimization, "optimization"), precision, trustsInputs, name);
   }
 
   /** Returns options with another precision. It has no effect under {@link Optimization#NONE}. */
   public ModelOptions withPrecision(Precision precision) {
-    return new ModelOptions(device, optimization, requireNonNull(precision, "precision"), name);
+    return new ModelOptions(
+        device, optimization, requireNonNull(precision, "precision"), trustsInputs, name);
+  }
+
+  /**
+   * Returns options that load an AOTInductor package even if a request could make its code end the
+   * JVM or read past an input. Use them only if you check sizes, indices and divisors yourself.
+   * Other formats are checked either way.
+   */
+  public ModelOptions withTrustedInputs(boolean trusted) {
+    return new ModelOptions(device, optimization, precision, trusted, name);
   }
 
   /** Returns options that name the model in reports and errors, in place of its file's path. */
   public ModelOptions withName(String name) {
-    return new ModelOptions(device, optimization, precision, requireNonNull(name, "name"));
+    return new ModelOptions(
+        device, optimization, precision, trustsInputs, requireNonNull(name, "name"));
   }
 }

@@ -52,7 +52,13 @@ final class Native {
 
   /** {@code text} is source or a path. */
   static native long openModel(
-      byte[] name, byte[] text, boolean isSource, byte device, boolean optimize, boolean bfloat16);
+      byte[] name,
+      byte[] text,
+      boolean isSource,
+      byte device,
+      boolean optimize,
+      boolean bfloat16,
+      boolean trustsInputs);
 
   static native void loadOperators(byte[] library);
 

@@ -13,7 +13,8 @@ import java.util.function.LongFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A TorchScript model, ready for inference. Load it once and share it between threads.
+ * A {@code torch.export} archive, a TorchScript model or an AOTInductor package, ready for
+ * inference. Load it once and share it between threads.
  *
  * <p>Calls run in eval and inference mode. They run concurrently, except that a method which
  * changes the model's own state runs alone. A model file is code: load only those that you trust.
@@ -224,7 +225,14 @@ public final class TorchModel implements NativeResource {
     boolean optimize = options.optimization == Optimization.AUTO;
     boolean bfloat16 = options.precision == Precision.BFLOAT16;
     long handle =
-        Native.openModel(Text.utf8(name), text, isSource, options.device.code, optimize, bfloat16);
+        Native.openModel(
+            Text.utf8(name),
+            text,
+            isSource,
+            options.device.code,
+            optimize,
+            bfloat16,
+            options.trustsInputs);
     TorchModel model = new TorchModel(name, handle, null);
     Sites.sample(handle, Long.MAX_VALUE);
     return Sites.announce(model);

@@ -1,5 +1,5 @@
 /**
- * Runs TorchScript models with deterministic release of native memory.
+ * Runs PyTorch models with deterministic release of native memory.
  *
  * <p>Load a {@link dev.torchscope.TorchModel} once and share it. Open a {@link
  * dev.torchscope.TensorScope} for each request: closing it frees every tensor that it owns. {@link

@@ -120,7 +120,8 @@ class ModelTest extends Balanced {
     assertUnloadable(
         "version https://git-lfs.github.com/spec/v1\n".getBytes(UTF_8), "git lfs pull");
     assertUnloadable("\b\b\u0012\u0007pytorch".getBytes(UTF_8), "ONNX");
-    assertUnloadable("<html>".getBytes(UTF_8), "not a TorchScript file");
+    assertUnloadable(
+        "<html>".getBytes(UTF_8), "not a torch.export, TorchScript or AOTInductor file");
   }
 
   private static void assertUnloadable(byte[] content, String cause) {

@@ -1,5 +1,6 @@
 package dev.torchscope.bench;
 
+import dev.torchscope.ModelOptions;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.TorchValue;
@@ -26,7 +27,9 @@ public enum Library {
       System.setProperty("org.bytedeco.javacpp.noPointerGC", "true");
     }
     return switch (this) {
-      case TORCHSCOPE -> torchscope(TorchModel.load(model));
+      // MiniLM's package looks up token ids, and the requests here are valid.
+      case TORCHSCOPE ->
+          torchscope(TorchModel.load(model, ModelOptions.defaults().withTrustedInputs(true)));
       case JAVACPP, JAVACPP_NO_POINTER_GC -> JavaCpp.load(model);
       case DJL -> Djl.load(model);
     };

@@ -18,7 +18,7 @@ import java.util.Arrays;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** The AOTInductor package of package_on_host.py. */
+/** The AOTInductor packages of package_on_host.py. */
 final class Packages {
   private static final long WEIGHT_BYTES = (1024 * 1024 + 1024) * Float.BYTES;
 
@@ -41,6 +41,9 @@ final class Packages {
     }
     assertThat(NativeMemory.outstandingBytes(device)).isEqualTo(before);
     weightsCountAgainstTheLimit(file);
+    assertThatExceptionOfType(ModelLoadException.class)
+        .isThrownBy(() -> TorchModel.load(Exported.path("lookup.pt2"), Devices.options(device)))
+        .withMessageContaining("withTrustedInputs");
     if (device.isCuda()) {
       assertThatExceptionOfType(ModelLoadException.class)
           .isThrownBy(() -> TorchModel.load(file))
@@ -69,7 +72,7 @@ final class Packages {
     try (TensorScope scope = TensorScope.open()) {
       assertThatIllegalArgumentException()
           .isThrownBy(() -> model.forward(scope, ones(scope, 3, 7, 1024), ones(scope, 3, 6)))
-          .withMessageContaining("7 in dimension 1");
+          .withMessageContaining("does not go with the size 7");
     }
   }
 

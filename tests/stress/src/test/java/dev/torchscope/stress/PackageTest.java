@@ -9,6 +9,7 @@ import dev.torchscope.DType;
 import dev.torchscope.DeadlineExceededException;
 import dev.torchscope.MemoryLimitException;
 import dev.torchscope.ModelLoadException;
+import dev.torchscope.ModelOptions;
 import dev.torchscope.NativeMemory;
 import dev.torchscope.ScopeOptions;
 import dev.torchscope.Tensor;
@@ -43,6 +44,7 @@ import org.junit.jupiter.params.provider.ValueSource;
  */
 class PackageTest extends Balanced {
   private static final Path NESTED = Fixtures.exported("packages/nested.pt2");
+  private static final ModelOptions TRUSTED = ModelOptions.defaults().withTrustedInputs(true);
 
   private Args arguments(Tensor ids, Tensor mask) {
     return arguments(ids, mask, scope.tensor(new float[] {10, 0, 20, 0}));
@@ -60,7 +62,7 @@ class PackageTest extends Balanced {
   @Tag("real")
   @Test
   void takesAndReturnsNestedValuesThatOutliveIt() {
-    TorchModel model = own(TorchModel.load(NESTED));
+    TorchModel model = own(TorchModel.load(NESTED, TRUSTED));
     assertThat(model.bytes())
         .isBetween(400_004L, 400_100L)
         .isEqualTo(NativeMemory.outstandingBytes());
@@ -83,7 +85,7 @@ class PackageTest extends Balanced {
             .forward(scope)
             .asTensor();
     TorchValue result =
-        own(TorchModel.load(NESTED))
+        own(TorchModel.load(NESTED, TRUSTED))
             .forward(scope, arguments(ids, scope.tensor(new float[] {0, 1, 0, 0}, 2, 2)));
     assertThat(result.get("rows").asTensor().copyTo(4, FloatBuffer.allocate(2)).array())
         .containsExactly(16, 18);
@@ -92,7 +94,7 @@ class PackageTest extends Balanced {
   @Tag("real")
   @Test
   void aWrongInputIsAnException() {
-    TorchModel model = own(TorchModel.load(NESTED));
+    TorchModel model = own(TorchModel.load(NESTED, TRUSTED));
     Tensor ids = scope.zeros(DType.INT64, 2, 5);
     Tensor mask = scope.zeros(DType.FLOAT32, 2, 5);
     Map.of(
@@ -117,7 +119,7 @@ class PackageTest extends Balanced {
   @Tag("real")
   @Test
   void limitsAndTimeoutsApply() {
-    TorchModel model = own(TorchModel.load(NESTED));
+    TorchModel model = own(TorchModel.load(NESTED, TRUSTED));
     Args large =
         arguments(scope.zeros(DType.INT64, 4096, 128), scope.zeros(DType.FLOAT32, 4096, 128));
     assertThatExceptionOfType(MemoryLimitException.class)
@@ -133,7 +135,7 @@ class PackageTest extends Balanced {
   @Tag("real")
   @Test
   void oneThatWritesItsBufferIsSafeFromManyThreads() throws Exception {
-    TorchModel model = own(TorchModel.load(NESTED));
+    TorchModel model = own(TorchModel.load(NESTED, TRUSTED));
     Set<Float> counts = ConcurrentHashMap.newKeySet();
     Args args = valid();
     Threads.run(
@@ -171,7 +173,8 @@ class PackageTest extends Balanced {
                         (name, content) ->
                             name.endsWith(original.startsWith("aoti_") ? ".so" : ".json")
                                 ? content.replace(original, edited)
-                                : content)))
+                                : content),
+                    TRUSTED))
         .withMessageContaining(cause);
   }
 
@@ -188,7 +191,9 @@ class PackageTest extends Balanced {
   void realModelsMatchPyTorchFromSeveralThreadsAndLeaveNothingBehind(String name) throws Exception {
     Path file = Fixtures.exported("real_packages/" + name);
     List<Case> cases = Case.of(file);
-    try (TorchModel model = TorchModel.load(file)) {
+    // Only MiniLM looks anything up.
+    try (TorchModel model =
+        TorchModel.load(file, TRUSTED.withTrustedInputs(name.startsWith("minilm")))) {
       Threads.run(3, thread -> cases.forEach(each -> each.verify(model, Case.TOLERANCE)));
     }
     Object[] arguments = cases.get(1).arguments(scope);
@@ -198,7 +203,7 @@ class PackageTest extends Balanced {
   private static void assertCyclesAreFlat(Path file, Consumer<TorchModel> use) throws IOException {
     IntConsumer cycle =
         number -> {
-          try (TorchModel model = TorchModel.load(file)) {
+          try (TorchModel model = TorchModel.load(file, TRUSTED)) {
             use.accept(model);
           }
           NativeMemory.trim();
