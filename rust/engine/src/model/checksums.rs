@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use zip::ZipArchive;
+use zip::read::{ArchiveOffset, Config};
 
 use crate::Result;
 use crate::error::bail;
@@ -23,7 +24,9 @@ pub(super) fn verify(path: &Path) -> Result<()> {
 
 fn read_all(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
-    let mut archive = ZipArchive::new(BufReader::new(&file))?;
+    // The file starts with its first record. Left to guess, the reader skips a first entry of 76 bytes.
+    let config = Config { archive_offset: ArchiveOffset::Known(0) };
+    let mut archive = ZipArchive::with_config(config, BufReader::new(&file))?;
     for index in 0..archive.len() {
         let mut record = archive.by_index(index)?;
         let name = record.name_raw().to_vec();
