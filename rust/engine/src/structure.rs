@@ -148,12 +148,15 @@ impl Structure {
             return Ok(());
         }
         let (children, parts) = (self.children(), value.parts()?);
+        // A dataclass's structure leaves out the fields that were `None` at export.
+        let has_other_key = || {
+            let mut entries = parts.iter().step_by(2).zip(parts.iter().skip(1).step_by(2));
+            entries.any(|(given, value)| {
+                value.tag() != Tag::None && !children.iter().any(|(key, _)| key.is(given))
+            })
+        };
         let by_key = match (self, value.tag()) {
-            (Self::Dict(_) | Self::NamedTuple(..), Tag::Dict)
-                if 2 * children.len() == parts.len() =>
-            {
-                true
-            }
+            (Self::Dict(_) | Self::NamedTuple(..), Tag::Dict) if !has_other_key() => true,
             (Self::List(_) | Self::Tuple(_) | Self::NamedTuple(..), Tag::List | Tag::Tuple)
                 if children.len() == parts.len() =>
             {

@@ -1,9 +1,13 @@
 //! Writes an exported graph's call to an operator, or to a function of sizes, as a TorchScript node.
 
+use std::collections::HashSet;
+
+use cxx::UniquePtr;
+
 use super::operands::{Values, declared_type};
-use super::primitives::{ARITHMETIC, ASSERT, WRAP_NUMBER};
+use super::primitives::{ARITHMETIC, ASSERT, CALL, KEEP, WRAP_NUMBER};
 use super::scalar::Function;
-use super::schema::{Argument, Node as Step};
+use super::schema::{Argument, NamedArgument, Node as Step};
 use crate::Result;
 use crate::error::bail;
 use crate::torch::{Node, Parameter, RETYPE, Schema, Type, TypeKind, Value, Wire};
@@ -19,82 +23,140 @@ const RENAMED: [(&str, &str); 6] = [
     ("aten.detach_.default", "aten.detach.default"),
 ];
 
-pub(super) fn lower<'p>(values: &mut Values<'_, 'p>, step: &'p Step) -> Result<()> {
+/// One use of an operator.
+struct Call<'p> {
+    step: &'p Step,
+    /// Such as `aten.add.Tensor`.
+    target: &'p str,
+    inputs: &'p [NamedArgument],
+    outputs: &'p [Argument],
+}
+
+/// `used` has the names of the values that the rest of the graph uses.
+pub(super) fn lower<'p>(
+    values: &mut Values<'_, 'p>,
+    step: &'p Step,
+    used: &HashSet<&str>,
+) -> Result<()> {
     let Some(target) = step.target.strip_prefix("torch.ops.") else {
         return arithmetic(values, step);
     };
     if assertion(values, target, step)? {
         return Ok(());
     }
-    let target = RENAMED.iter().find(|(old, _)| *old == target).map_or(target, |(_, new)| new);
-    let schema = match target.split('.').collect::<Vec<_>>()[..] {
-        [namespace, name, overload] => Schema::find(
-            &format!("{namespace}::{name}"),
-            overload.strip_prefix("default").unwrap_or(overload),
-        ),
-        _ => None,
-    };
-    let Some(schema) = schema else { bail!(Load, "{UNKNOWN_OPERATOR}.") };
-    let node = insert_call(values, &schema, step)?;
+    let is_unused =
+        !step.outputs.iter().flat_map(Argument::names).flatten().any(|name| used.contains(name));
+    Call { step, target, inputs: &step.inputs, outputs: &step.outputs }.lower(values, is_unused)
+}
 
-    let mut outputs = step.outputs.iter();
-    for result in schema.returns().map(Parameter::type_of) {
-        let output = outputs.next();
-        // What `item` returns is an int or a float, as the tensor's dtype has it.
-        let declared =
-            output.filter(|output| result.kind() == TypeKind::Number && output.name().is_some());
-        let wire =
-            node.add_output(declared.map(declared_type).transpose()?.as_deref().unwrap_or(result))?;
-        match output {
-            Some(list @ (Argument::Tensors(_) | Argument::List(_))) => {
-                values.define_each(list.names(), wire)?
+/// Writes `with_effects(token, operator, ...)`. Nodes run in order anyway, so the token means nothing.
+pub(super) fn lower_with_effects<'p>(values: &mut Values<'_, 'p>, step: &'p Step) -> Result<()> {
+    let (
+        [token, NamedArgument { arg: Argument::Operator(target), .. }, inputs @ ..],
+        [next_token, outputs @ ..],
+    ) = (&step.inputs[..], &step.outputs[..])
+    else {
+        bail!(Load, "it is malformed.")
+    };
+    values.define(next_token, values.single(&token.arg)?);
+    Call { step, target: target.trim_start_matches("torch.ops."), inputs, outputs }
+        .lower(values, true)
+}
+
+impl<'p> Call<'p> {
+    fn lower(&self, values: &mut Values<'_, 'p>, may_look_dead: bool) -> Result<()> {
+        let (schema, end) = (self.schema()?, values.end);
+        let inputs = self.operands(values, &schema)?;
+        if schema.returns().next().is_none() {
+            let name =
+                end.insert_constant(format!("{}.{}", schema.name(), schema.overload()).as_str())?;
+            let arguments =
+                end.insert("prim::ListConstruct", &inputs, &Type::list_of_any(), end)?;
+            return end.insert_check(&CALL, &[name, arguments], end);
+        }
+        let node = insert_overload(end, &schema, inputs)?;
+        node.set_source(&origin(self.step))?;
+
+        let mut outputs = self.outputs.iter();
+        for result in schema.returns().map(Parameter::type_of) {
+            let output = outputs.next();
+            // What `item` returns is an int or a float, as the tensor's dtype has it.
+            let declared = output
+                .filter(|output| result.kind() == TypeKind::Number && output.name().is_some());
+            let wire = node.add_output(
+                declared.map(declared_type).transpose()?.as_deref().unwrap_or(result),
+            )?;
+            match output {
+                Some(list @ (Argument::Tensors(_) | Argument::List(_))) => {
+                    values.define_each(list.names(), wire)?
+                }
+                Some(output) => values.define(output, wire),
+                None => {}
             }
-            Some(output) => values.define(output, wire),
-            None => {}
+        }
+        // A norm's schema does not say that it writes to its statistics.
+        let may_write = schema
+            .parameters()
+            .any(|parameter| parameter.is_written() || parameter.name() == "running_mean");
+        if may_look_dead && (may_write || self.step.target.ends_with("with_effects")) {
+            node.outputs().try_for_each(|result| end.insert_check(&KEEP, &[result], end))?;
+        }
+        Ok(())
+    }
+
+    fn schema(&self) -> Result<UniquePtr<Schema>> {
+        let renamed = RENAMED.iter().find(|(old, _)| *old == self.target);
+        let schema =
+            match renamed.map_or(self.target, |(_, new)| new).split('.').collect::<Vec<_>>()[..] {
+                [namespace, name, "default"] => Schema::find(&format!("{namespace}::{name}"), ""),
+                [namespace, name, overload] => {
+                    Schema::find(&format!("{namespace}::{name}"), overload)
+                }
+                _ => None,
+            };
+        match schema {
+            Some(schema) => Ok(schema),
+            None if self.step.target.ends_with(self.target) => bail!(Load, "{UNKNOWN_OPERATOR}."),
+            None => bail!(Load, "for {:.200}, {UNKNOWN_OPERATOR}.", self.target),
         }
     }
-    Ok(())
+
+    /// An input for each of the schema's parameters. An argument without a name goes by its position.
+    fn operands<'g>(&self, values: &Values<'g, '_>, schema: &Schema) -> Result<Vec<&'g Wire>> {
+        let is_unknown = |input: &&NamedArgument| {
+            !input.name.is_empty()
+                && schema.parameters().all(|parameter| parameter.name() != input.name)
+        };
+        if let Some(unknown) = self.inputs.iter().find(is_unknown) {
+            bail!(Load, "the operator has no argument {:?} in this libtorch.", unknown.name);
+        }
+        let operand = |(position, parameter): (usize, &Parameter)| {
+            let (end, wanted) = (values.end, parameter.type_of());
+            let unnamed = self.inputs.get(position).filter(|input| input.name.is_empty());
+            let given = unnamed.map(|input| &input.arg).or(argument(self.inputs, parameter.name()));
+            let mut wire = match (given, parameter.default_value()) {
+                (Some(given), _) => values.typed(given, wanted, parameter.fixed_length())?,
+                (None, Some(default)) => values.converted(end.insert_constant(default)?, wanted)?,
+                (None, None) => bail!(Load, "the argument {:?} is missing.", parameter.name()),
+            };
+            if wanted.kind() == TypeKind::Tensor && is_number(wire) {
+                wire = end.insert(WRAP_NUMBER.kind(), &[wire], wanted, end)?;
+            }
+            if !wire.type_of().is_subtype_of(wanted) {
+                bail!(Load, "{:?} is a {}, and not a {wanted}.", parameter.name(), wire.type_of());
+            }
+            Ok(wire)
+        };
+        schema.parameters().enumerate().map(operand).collect()
+    }
 }
 
 /// Loading explains this one further.
 pub(crate) const UNKNOWN_OPERATOR: &str = "the operator is not known";
 
-/// Inserts a node with an input for each of the schema's parameters.
-fn insert_call<'g>(values: &Values<'g, '_>, schema: &Schema, step: &Step) -> Result<&'g Node> {
-    if let Some(unknown) = step
-        .inputs
-        .iter()
-        .find(|input| schema.parameters().all(|parameter| parameter.name() != input.name))
-    {
-        bail!(Load, "the operator has no argument {:?} in this libtorch.", unknown.name);
-    }
-    let operand =
-        |parameter: &Parameter| match (argument(step, parameter.name()), parameter.default_value())
-        {
-            (Some(given), _) => values.typed(given, parameter.type_of(), parameter.fixed_length()),
-            (None, Some(default)) => {
-                values.converted(values.end.insert_constant(default)?, parameter.type_of())
-            }
-            (None, None) => bail!(Load, "the argument {:?} is missing.", parameter.name()),
-        };
-    let mut inputs = schema.parameters().map(operand).collect::<Result<Vec<_>>>()?;
-    for (input, parameter) in inputs.iter_mut().zip(schema.parameters()) {
-        if parameter.type_of().kind() == TypeKind::Tensor && is_number(input) {
-            *input =
-                values.end.insert(WRAP_NUMBER.kind(), &[input], &Type::tensor(), values.end)?;
-        }
-        if !input.type_of().is_subtype_of(parameter.type_of()) {
-            bail!(
-                Load,
-                "{:?} is a {}, and not a {}.",
-                parameter.name(),
-                input.type_of(),
-                parameter.type_of()
-            );
-        }
-    }
-    let node = values.end.insert_node(schema.name(), &inputs)?;
-    node.set_source(&origin(step))?;
+/// Inserts a node that runs exactly this overload.
+fn insert_overload<'g>(end: &'g Node, schema: &Schema, inputs: Vec<&'g Wire>) -> Result<&'g Node> {
+    let node = end.insert_node(schema.name(), &inputs)?;
     // The interpreter runs the first overload that fits the inputs' types, and `None` fits many.
     let is_picked = || node.schema().is_some_and(|picked| picked.overload() == schema.overload());
     for (position, (input, parameter)) in inputs.into_iter().zip(schema.parameters()).enumerate() {
@@ -111,8 +173,8 @@ fn insert_call<'g>(values: &Values<'g, '_>, schema: &Schema, step: &Step) -> Res
     Ok(node)
 }
 
-fn argument<'s>(step: &'s Step, name: &str) -> Option<&'s Argument> {
-    step.inputs.iter().find(|input| input.name == name).map(|input| &input.arg)
+fn argument<'s>(inputs: &'s [NamedArgument], name: &str) -> Option<&'s Argument> {
+    inputs.iter().find(|input| input.name == name).map(|input| &input.arg)
 }
 
 fn is_number(wire: &Wire) -> bool {
@@ -156,7 +218,8 @@ fn apply<'g>(
 /// Writes the check that `target` stands for. Returns false if it is not one of the assertions.
 fn assertion(values: &Values, target: &str, step: &Step) -> Result<bool> {
     let (end, flag) = (values.end, Value::from(true).type_of()?);
-    let given = |name| argument(step, name).filter(|given| !matches!(given, Argument::None(_)));
+    let given =
+        |name| argument(&step.inputs, name).filter(|given| !matches!(given, Argument::None(_)));
     let operand = |name| given(name).map(|given| values.single(given)).transpose();
     let require = |condition, message| end.insert_check(&ASSERT, &[condition, message], end);
     let compare = |function, a, b, message: String| {

@@ -223,6 +223,7 @@ mod tests {
             ("1 << 4 | 3 & 6", Int(18)),
             ("torch.sym_max(1, min(5, 9, 3))", Int(3)),
             ("math.trunc(-2.7) + math.floor(-2.7) + math.ceil(2.1) + round(2.5)", Int(0)),
+            ("round(5 / 3, 1)", Float(1.7)),
             ("torch.sym_float(3) <= math.inf", Bool(true)),
             ("not 1 == 2 and 3 > 2", Bool(true)),
             ("1 == 1 or 1 // 0 == 0", Bool(true)),

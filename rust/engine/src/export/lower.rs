@@ -1,7 +1,7 @@
 //! Writes an exported graph into a TorchScript method: its inputs, its outputs and its control flow.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::operands::{Values, declared_type};
 use super::primitives::AUTOCAST;
@@ -30,6 +30,9 @@ pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices)
     for (input, spec) in graph.inputs.iter().zip(&signature.input_specs) {
         match spec {
             InputSpec::Weight { path } => values.define(input, attributes.tensor(path)?),
+            InputSpec::Token(_) => {
+                values.define(input, body.exit().insert_constant(Value::none())?)
+            }
             InputSpec::CustomObj { custom_obj_name } => bail!(
                 Load,
                 "it takes the script object {custom_obj_name:?}, which is not supported."
@@ -51,6 +54,7 @@ pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices)
                 results.push(output);
                 continue;
             }
+            OutputSpec::Token(_) => continue,
             OutputSpec::WeightMutation { path } => attributes.tensor(path)?,
             OutputSpec::UserInputMutation { user_input_name } => {
                 region.values.named(user_input_name)?
@@ -113,10 +117,12 @@ struct Region<'g, 'p> {
 impl<'g, 'p> Region<'g, 'p> {
     /// Writes the nodes of a graph whose inputs are defined, and returns its outputs.
     fn lower(&mut self, graph: &'p Graph) -> Result<Vec<&'g Wire>> {
+        let used = used_names(graph);
         for step in &graph.nodes {
             let outcome = match step.target.strip_prefix("torch.ops.higher_order.") {
+                Some("with_effects") => calls::lower_with_effects(&mut self.values, step),
                 Some(construct) => self.construct(construct, step),
-                None => calls::lower(&mut self.values, step),
+                None => calls::lower(&mut self.values, step, &used),
             };
             let at_step = |problem: &str| format!("at {:.200}: {problem}", step.target);
             outcome.map_err(|error| error.reword(Kind::Load, at_step))?;
@@ -272,6 +278,12 @@ impl<'g, 'p> Region<'g, 'p> {
         next.iter().try_for_each(|wire| block.exit().add_input(wire))?;
         carried.iter().map(|wire| node.add_output(wire.type_of())).collect()
     }
+}
+
+/// The names of the values that a graph's nodes take, or that it returns.
+fn used_names(graph: &Graph) -> HashSet<&str> {
+    let taken = graph.nodes.iter().flat_map(|step| &step.inputs).map(|input| &input.arg);
+    taken.chain(&graph.outputs).flat_map(Argument::names).flatten().collect()
 }
 
 /// A bool from a tensor or a number.

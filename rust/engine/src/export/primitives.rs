@@ -2,9 +2,10 @@
 
 use super::scalar::{Function, Scalar};
 use crate::error::bail;
-use crate::torch::{DType, Device, Primitive, Tensor, Value, runtime};
+use crate::torch::{DType, Device, Operator, Primitive, Tensor, Value, runtime};
 
-pub(crate) static PRIMITIVES: [&Primitive; 4] = [&ARITHMETIC, &ASSERT, &AUTOCAST, &WRAP_NUMBER];
+pub(crate) static PRIMITIVES: [&Primitive; 6] =
+    [&ARITHMETIC, &ASSERT, &AUTOCAST, &CALL, &KEEP, &WRAP_NUMBER];
 
 /// Applies a [`Function`] to the operands that are not `None`.
 pub(super) static ARITHMETIC: Primitive = Primitive {
@@ -46,6 +47,25 @@ pub(super) static AUTOCAST: Primitive = Primitive {
         runtime::set_autocast(arguments[0].as_device().unwrap_or(Device::CPU), dtype)?;
         Ok(Value::from(true))
     },
+};
+
+/// Calls an operator that has no result. The interpreter would drop most of those as dead code. It is
+/// outside our own namespace, so the passes take it to write to all that it is given.
+pub(super) static CALL: Primitive = Primitive {
+    schema: "exported::call(str operator, Any arguments) -> bool",
+    is_pure: false,
+    body: |arguments| {
+        let name = String::from_utf8_lossy(arguments[0].as_bytes().unwrap_or_default());
+        Operator::call_once(&name, arguments[1].parts()?).map(|()| true.into())
+    },
+};
+
+/// Uses the result of a write that nothing else uses. The interpreter would drop a write that it
+/// cannot see, such as one through a view from `einsum`.
+pub(super) static KEEP: Primitive = Primitive {
+    schema: "torchscope::keep(Any result) -> bool",
+    is_pure: false,
+    body: |_| Ok(true.into()),
 };
 
 /// Makes the tensor that Python passes for the number in `x + 1`. It does not widen a result's dtype.

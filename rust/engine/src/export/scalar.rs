@@ -47,7 +47,7 @@ static FUNCTIONS: &[(&[&str], Body)] = &[
     (&["int", "trunc"], |all| whole(all, f64::trunc)),
     (&["floor"], |all| whole(all, f64::floor)),
     (&["ceil"], |all| whole(all, f64::ceil)),
-    (&["round"], |all| whole(all, f64::round_ties_even)),
+    (&["round"], round),
     (&["float"], |all| Some(Float(all[0].float()))),
     (&["sqrt"], |all| (all[0].float() >= 0.0).then(|| Float(all[0].float().sqrt()))),
     (&["log2"], |all| (all[0].float() > 0.0).then(|| Float(all[0].float().log2()))),
@@ -163,6 +163,16 @@ fn bitwise(all: &[Scalar], combine: fn(i64, i64) -> i64) -> Option<Scalar> {
 fn compare(all: &[Scalar]) -> Option<Option<std::cmp::Ordering>> {
     let &[a, b] = all else { return None };
     Some(a.int().zip(b.int()).map_or(a.float().partial_cmp(&b.float()), |(a, b)| Some(a.cmp(&b))))
+}
+
+fn round(all: &[Scalar]) -> Option<Scalar> {
+    match *all {
+        // Printing rounds the exact value, as Python does.
+        [Float(number), Int(digits @ 0..=300)] => {
+            format!("{number:.*}", digits as usize).parse().ok().map(Float)
+        }
+        _ => whole(all, f64::round_ties_even),
+    }
 }
 
 fn whole(all: &[Scalar], round: fn(f64) -> f64) -> Option<Scalar> {

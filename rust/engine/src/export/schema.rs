@@ -100,6 +100,8 @@ pub enum InputSpec {
         #[serde(alias = "parameter_name", alias = "buffer_name", alias = "tensor_constant_name")]
         path: String,
     },
+    /// Orders the operators that have effects. It carries no value.
+    Token(IgnoredAny),
     CustomObj {
         custom_obj_name: String,
     },
@@ -115,6 +117,7 @@ pub enum OutputSpec {
         #[serde(alias = "buffer_name", alias = "parameter_name")]
         path: String,
     },
+    Token(IgnoredAny),
     UserInputMutation {
         user_input_name: String,
     },
@@ -203,10 +206,11 @@ pub enum Argument {
     Device(DeviceName),
     #[serde(rename = "as_graph")]
     Graph { graph: Box<Graph> },
+    #[serde(rename = "as_operator")]
+    Operator(String),
     /// What only operators that we refuse by name take.
     #[serde(
-        rename = "as_operator",
-        alias = "as_custom_obj",
+        rename = "as_custom_obj",
         alias = "as_nested_tensors",
         alias = "as_int_lists",
         alias = "as_float_lists",

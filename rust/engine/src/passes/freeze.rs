@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::patterns::{CONVOLUTIONS, has_out};
+use super::patterns::{CONVOLUTIONS, constant, has_out};
 use crate::Result;
 use crate::footprint::Footprint;
 use crate::torch::{Graph, IValue, Node, Tag, Value, Wire};
@@ -44,7 +44,9 @@ pub(super) fn attributes(
 fn is_layer_parameter(&(user, position): &(&Node, usize)) -> bool {
     let is_layer = CONVOLUTIONS.contains(&user.kind())
         || matches!(user.kind(), "aten::conv_transpose2d" | "aten::linear" | "aten::batch_norm");
-    is_layer && position > 0 && !has_out(user)
+    // A norm in training mode writes to its statistics.
+    let learns = constant(user, "training").and_then(|training| training.as_bool()) == Some(true);
+    is_layer && position > 0 && !has_out(user) && !learns
 }
 
 /// Adds the storages that a frozen graph can still reach through the module.

@@ -29,11 +29,15 @@ impl Operator {
 
     /// Takes every argument in the schema's order, those with defaults too.
     pub fn call(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Value> {
-        let (name, overload) = self.name.split_once('.').unwrap_or((self.name, ""));
-        let handle = self.handle.get_or_try_init(|| bridge::find_operator(name, overload))?;
+        let handle = self.handle.get_or_try_init(|| find(self.name))?;
         let mut stack: Stack = arguments.into_iter().collect();
         bridge::call_operator(handle, stack.pin_mut())?;
         Ok(stack.get(0).into())
+    }
+
+    /// Calls an operator whose name is known only at run time, for its effects.
+    pub fn call_once(name: &str, mut arguments: Stack) -> Result<()> {
+        Ok(bridge::call_operator(&*find(name)?, arguments.pin_mut())?)
     }
 
     pub fn tensor(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Tensor> {
@@ -42,6 +46,11 @@ impl Operator {
             None => bail!(Internal, "{} returned no tensor", self.name),
         }
     }
+}
+
+fn find(name: &str) -> Result<UniquePtr<OperatorHandle>> {
+    let (name, overload) = name.split_once('.').unwrap_or((name, ""));
+    Ok(bridge::find_operator(name, overload)?)
 }
 
 /// An operator that is written in Rust, for passes to put into graphs. It has one result.

@@ -31,6 +31,8 @@ class ExportTest extends Balanced {
         "everything-exported",
         "everything-decomposed",
         "everything-torch211",
+        "hidden_writes-exported",
+        "hidden_writes-decomposed",
         "autocast-exported"
       })
   void givesPyTorchsResults(String name) {
@@ -39,6 +41,16 @@ class ExportTest extends Balanced {
       TorchModel model = own(Fixtures.load(file, optimization));
       Case.of(file).forEach(each -> each.verify(model, Case.TOLERANCE));
     }
+  }
+
+  /**
+   * Its first record's name has 30 bytes, and a zip reader that guesses where a file starts then
+   * errs.
+   */
+  @Test
+  void loadsWhateverItWasNamed() {
+    TorchModel model = load("programs/resnet18.pt2");
+    assertThat(model.forward(scope, ones(2)).asTensor().toFloatArray()).containsExactly(3, 3);
   }
 
   @Test
