@@ -15,14 +15,11 @@ from reference import export, publish, script, trace
 
 def resnet50(folder: Path) -> None:
     module = timm.create_model("resnet50", zero_init_last=False)
-    # One pass in training mode gives the norms statistics that keep the activations in range.
-    for norm in module.modules():
+    for name, norm in module.named_modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
-            norm.momentum = 1.0
             # As in a trained network, each block adds a little to what it was given.
-            norm.weight.data.uniform_(0.1, 0.5)
-    with torch.no_grad():
-        module(torch.rand(8, 3, 128, 128))
+            norm.weight.data.uniform_(0.5, 1.5).mul_(0.2 if name.endswith("bn3") else 1)
+            norm.bias.data.uniform_(-0.1, 0.1)
     cases = [(torch.rand(1, 3, 224, 224),), (torch.rand(3, 3, 160, 192),)]
     publish("resnet50", {"scripted": script(module)}, module, cases, folder)
     export(module, cases[1], [[0, 2, 3]], folder / "resnet50-exported.pt2")
