@@ -8,7 +8,7 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 use torchscope_memory::Overhead;
-use torchscope_memory::os::Busy;
+use torchscope_platform::Busy;
 
 use crate::Result;
 use crate::error::bail;

@@ -8,7 +8,7 @@ mod writes;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use torchscope_memory::os;
+use torchscope_platform as platform;
 
 use crate::cuda::StreamChoice;
 use crate::error::bail;
@@ -85,7 +85,7 @@ impl Package {
         let metadata: HashMap<String, String> =
             serde_json::from_slice(&archive.read(&metadata)?)
                 .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
-        check_target(&metadata, device, &os::processor_flags())?;
+        check_target(&metadata, device, &platform::processor_flags())?;
         let record = metadata.get("program").map(|json| Record::parse(json)).transpose()?;
         let (inputs, layouts) = record.map(|record| (record.inputs, record.layouts)).unzip();
         let contract = Contract::read(&source, layouts)?;

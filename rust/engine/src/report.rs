@@ -6,7 +6,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use torchscope_memory::{Figures, os};
+use torchscope_memory::Figures;
+use torchscope_platform as platform;
 
 use crate::error::ByteSize;
 use crate::footprint::Footprint;
@@ -184,8 +185,8 @@ fn read_figure(index: usize, ledger: &Figures, shares: impl FnOnce() -> [usize; 
         2 => ledger.peak,
         3 => ledger.limit,
         4..=6 => shares()[index - 4],
-        7 => os::resident_bytes(),
-        8 => os::malloc_bytes(),
+        7 => platform::resident_bytes(),
+        8 => platform::malloc_bytes(),
         _ => handles::open_handles(),
     }
 }

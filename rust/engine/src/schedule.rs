@@ -12,7 +12,8 @@ mod worker;
 
 use std::time::Instant;
 
-use torchscope_memory::{Operation, os};
+use torchscope_memory::Operation;
+use torchscope_platform as platform;
 
 pub(crate) use gate::{configure, most_concurrent_calls, retire_idle_workers, wake_cancelled};
 pub use gate::{set_threads_per_call, threads_per_call};
@@ -49,9 +50,9 @@ pub(crate) fn run_on_worker<T: Send + 'static>(
     let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
     let (outcome, elapsed, cpu_time) = seat.run(move || {
         team::enter(team_size);
-        let (start, cpu_time) = (Instant::now(), os::thread_cpu_time());
+        let (start, cpu_time) = (Instant::now(), platform::thread_cpu_time());
         let outcome = Operation::run(&terms, work);
-        (outcome, start.elapsed(), os::thread_cpu_time() - cpu_time)
+        (outcome, start.elapsed(), platform::thread_cpu_time() - cpu_time)
     })?;
     if spins {
         contention::after_call(team_size, elapsed, cpu_time);

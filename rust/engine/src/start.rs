@@ -4,8 +4,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
-use torchscope_memory::os::{self, Busy};
 use torchscope_memory::{HEAP, PINNED};
+use torchscope_platform as platform;
+use torchscope_platform::Busy;
 
 use crate::error::ByteSize;
 use crate::torch::runtime;
@@ -26,7 +27,7 @@ pub fn start(host: Host) -> Result<()> {
         guards::install()?;
         passes::install(&export::PRIMITIVES)?;
 
-        let limit = default_limit(os::memory_available_to_process(), host.max_heap);
+        let limit = default_limit(platform::memory_available_to_process(), host.max_heap);
         HEAP.set_limit(limit);
         let team_size = runtime::default_team_size();
         match std::env::var_os("OMP_NUM_THREADS") {
@@ -39,7 +40,7 @@ pub fn start(host: Host) -> Result<()> {
             host.processors
         );
 
-        os::guard_exit(Duration::ZERO);
+        platform::guard_exit(Duration::ZERO);
         spawn("torchscope-tend", 1 << 20, keep_house).map(drop)
     })?;
     Ok(())

@@ -3,7 +3,8 @@
 //! Unmapping the middle of a mapping makes two of it. A process may have about 65,000, and the JVM
 //! aborts when it cannot make one more.
 
-use crate::os;
+use torchscope_platform as platform;
+
 use crate::runs::{Run, Runs};
 
 const MOST_MAPPINGS: usize = 4096;
@@ -21,7 +22,7 @@ impl AddressSpace {
         if let Some(hole) = self.holes.take(len) {
             return Some(hole.start);
         }
-        let start = os::map(len)?;
+        let start = platform::map(len)?;
         self.mapped.insert(Run { start, len });
         Some(start)
     }
@@ -35,13 +36,13 @@ impl AddressSpace {
         let splits = mapping.start < hole.start && hole.end() < mapping.end();
         let may_unmap = !splits || self.mapped.count() < MOST_MAPPINGS;
         // SAFETY: a hole is made of released runs alone.
-        if may_unmap && unsafe { os::unmap(hole.start, hole.len) } {
+        if may_unmap && unsafe { platform::unmap(hole.start, hole.len) } {
             self.holes.remove(hole);
             self.mapped.remove(hole);
         } else {
-            os::forbid_huge_pages(mapping.start, mapping.len);
+            platform::forbid_huge_pages(mapping.start, mapping.len);
             // SAFETY: by the caller's promise.
-            unsafe { os::discard(run.start, run.len) };
+            unsafe { platform::discard(run.start, run.len) };
         }
     }
 }
@@ -49,8 +50,9 @@ impl AddressSpace {
 #[cfg(test)]
 #[allow(unsafe_code)]
 mod tests {
+    use torchscope_platform::PAGE;
+
     use super::*;
-    use crate::os::PAGE;
 
     #[test]
     fn scattered_releases_leave_few_mappings_and_then_none() {

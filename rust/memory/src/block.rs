@@ -4,9 +4,10 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use torchscope_platform::PAGE;
+
 use crate::budget::Tab;
 use crate::heap::{Refuse, Size};
-use crate::os::PAGE;
 use crate::runs::Run;
 use crate::{HEAP, Operation, PINNED, Refusal};
 

@@ -1,13 +1,15 @@
 //! The ledger, and the process limit that it enforces.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use torchscope_platform as platform;
+use torchscope_platform::PAGE;
 
 use crate::Refusal;
-use crate::os::{self, PAGE};
 use crate::pool::Pool;
 use crate::runs::Run;
 
@@ -112,7 +114,7 @@ impl Heap {
 
     fn trim_malloc(&self) {
         self.malloc_peak.store(self.in_malloc(), Relaxed);
-        os::trim_malloc();
+        platform::trim_malloc();
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {

@@ -7,7 +7,6 @@ mod block;
 mod budget;
 mod heap;
 mod operation;
-pub mod os;
 mod overhead;
 mod pinned;
 mod pool;

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use torchscope_platform::PAGE;
+
 use crate::address_space::AddressSpace;
-use crate::os::PAGE;
 use crate::runs::{Run, Runs};
 
 /// With no large block taken or returned for this long, every free page goes back to the OS.

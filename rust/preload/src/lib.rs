@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 
-use torchscope_memory::os;
+use torchscope_platform as platform;
 
 struct Setting {
     variable: &'static str,
@@ -37,6 +37,6 @@ const JNI_VERSION_1_8: i32 = 0x0001_0008;
 pub extern "system" fn JNI_OnLoad(_jvm: *mut c_void, _reserved: *mut c_void) -> i32 {
     let applies = |setting: &&Setting| setting.yields_to.and_then(std::env::var_os).is_none();
     let defaults = DEFAULTS.iter().filter(applies).map(|setting| (setting.variable, setting.value));
-    os::set_default_variables(&defaults.collect::<Vec<_>>());
+    platform::set_default_variables(&defaults.collect::<Vec<_>>());
     JNI_VERSION_1_8
 }

@@ -8,11 +8,12 @@
 //! more threads than there are processors, so a team that does nothing serves as a switch. Unlike a
 //! smaller team for the call, that changes no result.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use torchscope_memory::os;
+use torchscope_platform as platform;
 
 use super::team;
 use super::worker::Worker;
@@ -43,7 +44,8 @@ pub(super) fn before_call() -> bool {
         return true;
     }
     let mut contention = CONTENTION.lock();
-    let is_over = contention.until < Some(Instant::now()) || os::runnable_threads() == Some(1);
+    let is_over =
+        contention.until < Some(Instant::now()) || platform::runnable_threads() == Some(1);
     if is_over {
         if let Some(leader) = contention.idle_team.take() {
             leader.stop();

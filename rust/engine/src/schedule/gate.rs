@@ -6,11 +6,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use torchscope_memory::{Refusal, Terms, os};
+use torchscope_memory::{Refusal, Terms};
+use torchscope_platform as platform;
 
 use super::worker::Worker;
 use crate::Result;
@@ -235,7 +237,7 @@ pub(crate) fn retire_idle_workers() {
     let retired: Vec<_> = GATES.lock().cpu.places.iter_mut().skip(1).filter_map(idle).collect();
     if !retired.is_empty() {
         retired.into_iter().for_each(Worker::stop);
-        os::trim_malloc();
+        platform::trim_malloc();
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use torchscope_memory::os;
+use torchscope_platform as platform;
 
 use crate::Result;
 use crate::start::spawn;
@@ -43,7 +43,7 @@ fn wait<T>(replies: &Receiver<thread::Result<T>>) -> thread::Result<T> {
     const GUARD_INTERVAL: Duration = Duration::from_millis(20);
     loop {
         let reply = replies.recv_timeout(GUARD_INTERVAL);
-        os::guard_exit(GUARD_INTERVAL);
+        platform::guard_exit(GUARD_INTERVAL);
         match reply {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) => {}

@@ -1,57 +1,9 @@
-//! Every call to the operating system. Linux with glibc is the one platform.
-#![allow(unsafe_code)]
+//! What this process and this machine use and have.
 
-mod container;
-mod environment;
-mod exit;
-
+use std::fs;
 use std::time::Duration;
-use std::{fs, ptr};
 
-pub use container::memory_available_to_process;
-pub use environment::set_default_variables;
-pub use exit::{Busy, guard_exit};
-
-pub(crate) const PAGE: usize = 4096;
-
-/// Maps fresh pages, and returns their address.
-pub(crate) fn map(len: usize) -> Option<usize> {
-    let (access, kind) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: an anonymous mapping at an address of the kernel's choice disturbs nothing.
-    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
-    if start == libc::MAP_FAILED {
-        return None;
-    }
-    // Huge pages make the first touch cheaper. It is only advice, so a refusal does not matter.
-    // SAFETY: the range is the mapping just made.
-    unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
-    Some(start.expose_provenance())
-}
-
-/// Returns whether it worked. Splitting a mapping fails at `vm.max_map_count`.
-///
-/// # Safety
-/// The range is whole pages from [`map`] that nothing uses.
-pub(crate) unsafe fn unmap(start: usize, len: usize) -> bool {
-    // SAFETY: by the caller's promise.
-    unsafe { libc::munmap(ptr::with_exposed_provenance_mut(start), len) == 0 }
-}
-
-/// Gives back the memory behind a range, which stays mapped.
-///
-/// # Safety
-/// As for [`unmap`].
-pub(crate) unsafe fn discard(start: usize, len: usize) {
-    // SAFETY: by the caller's promise.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, libc::MADV_DONTNEED) };
-}
-
-/// Keeps the kernel from filling a range's discarded pages in again, to make huge pages of them.
-pub(crate) fn forbid_huge_pages(start: usize, len: usize) {
-    // SAFETY: this advice changes the content of no page.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, libc::MADV_NOHUGEPAGE) };
-}
+use crate::pages::PAGE;
 
 /// The process's resident size, or 0 where `/proc` is not mounted.
 pub fn resident_bytes() -> usize {
