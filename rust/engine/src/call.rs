@@ -7,17 +7,17 @@ mod reply;
 
 use std::sync::Arc;
 
-use crate::error::bail;
+use torchscope_memory::{Overhead, Refusal};
+use torchscope_torch::{Kind, Result, Stack, bail};
+
 use crate::footprint::Footprint;
 use crate::handles::Handle;
 use crate::holding::Leaf;
 use crate::model::{Guarded, Model};
-use crate::torch::Stack;
 use crate::wire::Reader;
-use crate::{Kind, Result, Scope, refusal, schedule};
+use crate::{Scope, refusal, schedule};
 use argument::Arguments;
 use reply::{Reply, Sharing};
-use torchscope_memory::{Overhead, Refusal};
 
 /// Runs a method. The request is its name and arguments, and the reply is a handle and a value.
 pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {

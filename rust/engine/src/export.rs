@@ -17,11 +17,9 @@ mod schema;
 mod weights;
 
 use serde::de::DeserializeOwned;
+use torchscope_torch::{Archive, Device, Module, Result, Stack, Value, bail};
 
-use crate::Result;
-use crate::error::bail;
 use crate::structure::Structure;
-use crate::torch::{Archive, Device, Module, Stack, Value};
 pub(crate) use calls::UNKNOWN_OPERATOR;
 use devices::Devices;
 use inputs::Bounds;

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::Result;
-use crate::torch::{Device, IValue, Operator, Tag, Tensor, Value, WeakStorage};
+use torchscope_torch::{Device, IValue, Operator, Result, Tag, Tensor, Value, WeakStorage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Storage {

@@ -14,8 +14,9 @@ mod shapes;
 mod sparse;
 mod text;
 
-use crate::torch::{Arguments, IValue, Interceptor, Schema, intercept_operators};
-use crate::{Result, cuda, overhead};
+use torchscope_torch::{Arguments, IValue, Interceptor, Result, Schema, intercept_operators};
+
+use crate::{cuda, overhead};
 use growth::Growth;
 use preconditions::Precondition;
 pub(crate) use preconditions::checks_values_of;
@@ -81,7 +82,7 @@ macro_rules! require {
         let holds: bool = $condition;
         if !holds {
             let operator = $arguments.operator.trim_start_matches("aten::");
-            $crate::error::bail!(Execution, "{operator}: {}", format_args!($($message)+));
+            torchscope_torch::bail!(Execution, "{operator}: {}", format_args!($($message)+));
         }
     };
 }

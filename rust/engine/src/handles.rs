@@ -9,9 +9,8 @@ use parking_lot::Mutex;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 use torchscope_memory::Overhead;
 use torchscope_platform::Busy;
+use torchscope_torch::{Result, bail};
 
-use crate::Result;
-use crate::error::bail;
 use crate::holding::Holding;
 use crate::model::Model;
 use crate::scope::Scope;

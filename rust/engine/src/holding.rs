@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use torchscope_memory::Budget;
+use torchscope_torch::{Error, Kind, Result, Tensor, bail};
 
-use crate::error::bail;
 use crate::footprint::Footprint;
 use crate::handles::{Handle, Resource};
 use crate::model::Guarded;
 use crate::scope::Scope;
-use crate::torch::Tensor;
-use crate::{Error, Kind, Result, overhead, refusal};
+use crate::{overhead, refusal};
 
 #[derive(Clone)]
 pub(crate) enum Leaf {

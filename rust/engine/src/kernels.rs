@@ -32,9 +32,7 @@ pub(crate) use layout::{Layout, broadcasts_into, fits_both_layouts};
 pub(crate) use linear::LINEAR;
 pub(crate) use magnitude::{Sources, begin_call};
 
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Device, IValue, Tensor};
+use torchscope_torch::{Device, IValue, Result, Tensor, bail};
 
 /// A layer at one place in a graph, with what follows it there.
 pub(crate) struct Fused {

@@ -2,7 +2,6 @@
 
 pub mod call;
 mod cuda;
-mod error;
 mod export;
 mod footprint;
 mod guards;
@@ -19,15 +18,12 @@ mod schedule;
 mod scope;
 mod start;
 mod structure;
-mod torch;
 pub mod transfer;
 mod wire;
 
 pub use cuda::{reset_peaks, set_limit, trim};
-pub use error::{Error, Kind, Result};
 pub use handles::{Handle, open_handles};
 pub use kernels::Precision;
 pub use schedule::{set_threads_per_call, threads_per_call};
 pub use scope::{Scope, ScopeOptions};
 pub use start::{Entered, Host, start};
-pub use torch::{DType, Device, Lender, Memory, Tensor};

@@ -18,14 +18,14 @@ pub use load::{ModelOptions, Origin, open};
 pub(crate) use method::Method;
 pub(crate) use state::{Guarded, StateLock};
 
-use crate::error::bail;
+use torchscope_torch::{Device, Error, IValue, Kind, Result, Tag, Tensor, Value, bail, runtime};
+
 use crate::footprint::Footprint;
 use crate::handles::{Handle, Resource};
 use crate::kernels::Layer;
 use crate::report::Largest;
-use crate::torch::{Device, IValue, Tag, Tensor, Value, runtime};
 use crate::wire::Writer;
-use crate::{Error, Kind, Result, Scope, cuda};
+use crate::{Scope, cuda};
 
 pub(crate) struct Model {
     pub name: String,

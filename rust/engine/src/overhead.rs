@@ -18,9 +18,7 @@ pub(crate) use size::{
     of_tensor, of_value,
 };
 
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{IValue, Tag, Value};
+use torchscope_torch::{IValue, Result, Tag, Value, bail};
 
 /// The charge moves in steps of this, and most calls never take the first.
 const STEP: usize = 64 << 10;

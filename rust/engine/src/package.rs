@@ -9,13 +9,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use torchscope_platform as platform;
+use torchscope_torch::{Archive, Device, Result, Runner, Stack, Tag, Tensor, Value, bail};
 
 use crate::cuda::StreamChoice;
-use crate::error::bail;
 use crate::export::{Inputs, Record};
+use crate::schedule;
 use crate::structure::{FieldNames, Leaf, Structure};
-use crate::torch::{Archive, Device, Runner, Stack, Tag, Tensor, Value};
-use crate::{Result, schedule};
 use contract::Contract;
 
 const FOLDER: &str = "data/aotinductor/";

@@ -23,13 +23,13 @@ mod weights;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::Result;
-use crate::footprint::Footprint;
-use crate::kernels::{self, Layer, Precision, Registration};
-use crate::torch::{
-    Device, Function, Graph, Module, Primitive, RETYPE, Value, gpu, intercept_operators,
+use torchscope_torch::{
+    Device, Function, Graph, Module, Primitive, RETYPE, Result, Value, gpu, intercept_operators,
     register_primitives,
 };
+
+use crate::footprint::Footprint;
+use crate::kernels::{self, Layer, Precision, Registration};
 pub(crate) use devices::SavedOn;
 use effects::Effects;
 pub(crate) use nesting::end_call;

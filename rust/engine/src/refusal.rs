@@ -3,9 +3,9 @@
 use std::fmt::Display;
 
 use torchscope_memory::{Outcome, Refusal};
+use torchscope_torch::{ByteSize, Error, Kind, Result};
 
-use crate::error::ByteSize;
-use crate::{Error, Kind, Result, report};
+use crate::report;
 
 /// The result of an operation. A refusal outranks whatever libtorch made of it.
 pub(crate) fn conclude<T>(outcome: Outcome<Result<T>>, who: &dyn Display) -> Result<T> {

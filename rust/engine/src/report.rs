@@ -8,16 +8,15 @@ use std::time::Instant;
 
 use torchscope_memory::Figures;
 use torchscope_platform as platform;
+use torchscope_torch::{ByteSize, DType, Device, Result};
 
-use crate::error::ByteSize;
 use crate::footprint::Footprint;
 use crate::handles::{self, Handle, Resource};
 use crate::holding::Leaf;
 use crate::model::Model;
 use crate::scope::Label;
-use crate::torch::{DType, Device};
 use crate::wire::Writer;
-use crate::{Result, Scope, cuda};
+use crate::{Scope, cuda};
 
 /// How many of a holder's tensors and sites are listed.
 const LISTED: usize = 5;
@@ -115,7 +114,7 @@ impl Holder {
 pub(crate) type Largest = Vec<(usize, DType, Vec<i64>)>;
 
 /// Keeps `largest` the list of the largest tensors that it has been shown.
-pub(crate) fn note_tensor(largest: &mut Largest, bytes: usize, tensor: &crate::Tensor) {
+pub(crate) fn note_tensor(largest: &mut Largest, bytes: usize, tensor: &torchscope_torch::Tensor) {
     let rank = largest.partition_point(|&(other, ..)| other >= bytes);
     if rank < LISTED {
         largest.insert(rank, (bytes, tensor.dtype(), tensor.sizes().unwrap_or_default().to_vec()));

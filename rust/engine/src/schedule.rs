@@ -20,8 +20,9 @@ pub use gate::{set_threads_per_call, threads_per_call};
 pub(crate) use history::{History, InputSize};
 pub(crate) use worker::on_large_stack;
 
-use crate::torch::Device;
-use crate::{Result, Scope, refusal};
+use torchscope_torch::{Device, Result};
+
+use crate::{Scope, refusal};
 
 /// Runs a call whose `history` says that it is tiny.
 pub(crate) fn run_here<T>(

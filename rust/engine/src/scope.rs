@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use torchscope_memory::{Budget, Operation, Overhead, Terms};
+use torchscope_torch::{Error, Kind, Result, bail};
 
-use crate::error::bail;
 use crate::handles::{Handle, Resource};
-use crate::{Error, Kind, Result, refusal, schedule};
+use crate::{refusal, schedule};
 
 /// Closing recurses through children, on a stack of the application's choosing.
 const MAX_NESTING: usize = 200;

@@ -7,10 +7,9 @@ use once_cell::sync::OnceCell;
 use torchscope_memory::{HEAP, PINNED};
 use torchscope_platform as platform;
 use torchscope_platform::Busy;
+use torchscope_torch::{ByteSize, Error, Kind, Result, runtime};
 
-use crate::error::ByteSize;
-use crate::torch::runtime;
-use crate::{Error, Kind, Result, cuda, export, guards, overhead, passes, schedule};
+use crate::{cuda, export, guards, overhead, passes, schedule};
 
 /// What the JVM knows about its surroundings.
 #[derive(Clone, Copy)]

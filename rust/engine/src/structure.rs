@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use cxx::UniquePtr;
 use serde_json::Value as Json;
-
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{IValue, Stack, Tag, Type, Value};
+use torchscope_torch::{IValue, Result, Stack, Tag, Type, Value, bail};
 
 /// The fields of each class of named tuples, by the name that it was registered under.
 pub(crate) type FieldNames = HashMap<String, Vec<String>>;

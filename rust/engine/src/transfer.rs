@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::error::bail;
+use torchscope_memory::{Operation, PinnedUse};
+use torchscope_torch::{DType, Device, Error, Memory, Result, Tensor, bail};
+
 use crate::handles::Handle;
 use crate::holding::{Holding, Leaf};
 use crate::scope::Scope;
-use crate::torch::{DType, Device, Memory, Tensor};
-use crate::{Error, Result, cuda, refusal};
-use torchscope_memory::{Operation, PinnedUse};
+use crate::{cuda, refusal};
 
 /// Elements that need gathering or converting pass through a tensor of at most this many, so that
 /// no second copy of a large tensor ever exists.

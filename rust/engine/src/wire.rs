@@ -1,9 +1,7 @@
 //! The little-endian format in which values cross JNI. `Encoder.java` and `Decoder.java` mirror it.
 
 use bytes::{Buf, BufMut};
-
-use crate::error::bail;
-use crate::{Error, Kind, Result};
+use torchscope_torch::{Error, Kind, Result, bail};
 
 /// Values nest no deeper than this, in either direction.
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -29,19 +27,19 @@ pub(crate) struct Reader<'m>(pub &'m [u8]);
 
 impl<'m> Reader<'m> {
     pub fn byte(&mut self) -> Result<u8> {
-        Ok(self.0.try_get_u8()?)
+        self.0.try_get_u8().map_err(truncated)
     }
 
     pub fn count(&mut self) -> Result<usize> {
-        Ok(self.0.try_get_u32_le()? as usize)
+        Ok(self.0.try_get_u32_le().map_err(truncated)? as usize)
     }
 
     pub fn long(&mut self) -> Result<i64> {
-        Ok(self.0.try_get_i64_le()?)
+        self.0.try_get_i64_le().map_err(truncated)
     }
 
     pub fn double(&mut self) -> Result<f64> {
-        Ok(self.0.try_get_f64_le()?)
+        self.0.try_get_f64_le().map_err(truncated)
     }
 
     pub fn text(&mut self) -> Result<&'m str> {
@@ -58,10 +56,8 @@ impl<'m> Reader<'m> {
     }
 }
 
-impl From<bytes::TryGetError> for Error {
-    fn from(error: bytes::TryGetError) -> Self {
-        Self::new(Kind::Internal, format!("truncated message from Java: {error}"))
-    }
+fn truncated(error: bytes::TryGetError) -> Error {
+    Error::new(Kind::Internal, format!("truncated message from Java: {error}"))
 }
 
 pub(crate) struct Writer(pub Vec<u8>);

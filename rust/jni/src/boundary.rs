@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::objects::{JByteArray, JClass, JThrowable};
 use jni::{Env, EnvUnowned, JValue, Outcome, jni_sig, jni_str};
-use torchscope_engine::{Entered, Error, Kind};
+use torchscope_engine::Entered;
+use torchscope_torch::{Error, Kind};
 
 use crate::logging;
 

@@ -10,9 +10,8 @@ use jni::objects::{
 use jni::{EnvUnowned, jni_mangle};
 use torchscope_engine::model::{self, ModelOptions, Origin};
 use torchscope_engine::transfer::{self, Direction};
-use torchscope_engine::{
-    self as engine, DType, Device, Handle, Precision, Scope, ScopeOptions, holding, report,
-};
+use torchscope_engine::{self as engine, Handle, Precision, Scope, ScopeOptions, holding, report};
+use torchscope_torch::{DType, Device};
 
 use crate::boundary::{self, Java, Result};
 use crate::host::{self, JavaData};

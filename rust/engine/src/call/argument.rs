@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::Result;
-use crate::error::bail;
+use torchscope_torch::{Device, Result, Tensor, bail};
+
 use crate::handles::Handle;
 use crate::holding::Leaf;
 use crate::model::Guarded;
 use crate::overhead::{CONTAINER, ENTRY, SLOT, TENSOR};
 use crate::schedule::InputSize;
-use crate::torch::{Device, Tensor};
 use crate::wire::{MAX_DEPTH, Reader, tag};
 
 pub(crate) enum Argument<'m> {

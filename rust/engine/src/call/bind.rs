@@ -1,11 +1,11 @@
 //! Matches positional, keyword and default arguments to a method's parameters.
 
+use torchscope_torch::{Kind, Result, Stack, bail};
+
 use super::argument::{Argument, Arguments};
 use super::convert::Converter;
-use crate::error::bail;
 use crate::model::{Method, Model};
-use crate::torch::Stack;
-use crate::{Kind, Result, Scope, cuda};
+use crate::{Scope, cuda};
 
 /// The stack that the method starts from: `self`, then a value for each parameter.
 pub(super) fn bind(

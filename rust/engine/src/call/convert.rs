@@ -6,12 +6,11 @@
 use std::sync::Arc;
 
 use cxx::UniquePtr;
+use torchscope_torch::{Device, Kind, Result, Stack, Tensor, Type, TypeKind, Value, bail};
 
 use super::argument::Argument;
-use crate::error::bail;
 use crate::model::Model;
-use crate::torch::{Device, Stack, Tensor, Type, TypeKind, Value};
-use crate::{Kind, Result, Scope, cuda};
+use crate::{Scope, cuda};
 
 pub(super) struct Converter<'c> {
     pub model: &'c Model,

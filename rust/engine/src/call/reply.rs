@@ -5,15 +5,14 @@ use std::sync::Arc;
 use once_cell::unsync::OnceCell;
 use rustc_hash::FxHashSet;
 use torchscope_memory::Overhead;
+use torchscope_torch::{IValue, Result, Tag, Tensor, bail};
 
-use crate::error::bail;
 use crate::footprint::{Footprint, all_parts};
 use crate::handles::Handle;
 use crate::holding::{Field, Holding, Leaf};
 use crate::model::{Guarded, Model, StateLock};
-use crate::torch::{IValue, Tag, Tensor};
 use crate::wire::{MAX_DEPTH, Writer, tag};
-use crate::{Result, Scope, cuda, overhead};
+use crate::{Scope, cuda, overhead};
 
 /// A Java array holds little more, and shared lists can make a small value expand without bound.
 const MAX_BYTES: usize = 2_000_000_000;

@@ -1,9 +1,9 @@
 //! Counts GPU memory that does not pass through libtorch's allocator, as a package's weights do not.
 
+use torchscope_torch::{Device, Result, gpu as libtorch};
+
 use super::devices::{Gpu, figures, gpu, over_limit};
-use crate::Result;
 use crate::footprint::{Footprint, Storage};
-use crate::torch::{Device, gpu as libtorch};
 
 /// Part of a GPU's figures, and of what its limit bounds, for as long as it lives.
 pub(crate) struct Booking {

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use once_cell::unsync::OnceCell;
+use torchscope_torch::gpu::Stream;
+use torchscope_torch::{Device, IValue, Result, Stack, Tensor};
 
 use super::devices::{Gpu, finish_queued, gpu, has_cuda};
 use super::work;
-use crate::Result;
 use crate::footprint::all_parts;
-use crate::torch::gpu::Stream;
-use crate::torch::{Device, IValue, Stack, Tensor};
 
 /// Where a model's calls run.
 #[derive(Clone, Copy)]
@@ -51,7 +50,7 @@ pub(crate) fn compute(
         None => run(stack),
         Some(gpu) => {
             // The stack moves in, so that a refused result is freed while it is still this call's.
-            let mut own = std::mem::replace(stack, Stack::new());
+            let mut own = std::mem::take(stack);
             let body = || run(&mut own).map(|()| own);
             on_stream(gpu, placement.stream, body).map(|results| *stack = results)
         }

@@ -1,12 +1,11 @@
 //! Copies to, from and on GPUs. Each is complete when it returns.
 
 use torchscope_memory::{LARGE, Operation, PINNED, PinnedUse};
+use torchscope_torch::{DType, Device, IValue, Result, Tensor, Value};
 
 use super::call::gpu_tensors;
 use super::devices::{finish_queued, gpu, has_cuda};
 use super::work;
-use crate::Result;
-use crate::torch::{DType, Device, IValue, Tensor, Value};
 
 /// Pageable memory goes up through a pinned buffer of at most this many elements.
 const STAGE_ELEMENTS: i64 = 1 << 20;

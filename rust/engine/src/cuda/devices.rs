@@ -3,12 +3,10 @@
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use torchscope_memory::{Figures, HEAP, PINNED};
+use torchscope_torch::gpu::{self, Event, Stream};
+use torchscope_torch::{ByteSize, CUDA_OUT_OF_MEMORY, Device, Error, Kind, Result, bail};
 
 use super::ledger::Ledger;
-use crate::error::{ByteSize, CUDA_OUT_OF_MEMORY, bail};
-use crate::torch::Device;
-use crate::torch::gpu::{self, Event, Stream};
-use crate::{Error, Kind, Result};
 
 pub(super) struct Gpu {
     pub device: Device,

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use slotmap::{DefaultKey, SlotMap};
-
-use crate::torch::gpu::Allocation;
+use torchscope_torch::gpu::Allocation;
 
 /// A GPU is nearly full when less than one part in this many is left.
 const NEARLY_FULL: usize = 10;
@@ -167,8 +166,9 @@ impl Drop for Account<'_> {
 
 #[cfg(test)]
 mod tests {
+    use torchscope_torch::Device;
+
     use super::*;
-    use crate::torch::Device;
 
     fn ledger(limit: usize) -> Ledger {
         let ledger = Ledger::new(1000);

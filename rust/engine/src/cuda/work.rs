@@ -4,13 +4,11 @@ use std::cell::Cell;
 
 use scoped_tls::scoped_thread_local;
 use torchscope_memory::Operation;
+use torchscope_torch::gpu::{self, Allocation, AllocationWatcher, Event, Stream};
+use torchscope_torch::{Device, Kind, Result, bail};
 
 use super::devices::{Gpu, finish_queued, gpu, over_limit};
 use super::ledger::{Account, Verdict};
-use crate::error::bail;
-use crate::torch::Device;
-use crate::torch::gpu::{self, Allocation, AllocationWatcher, Event, Stream};
-use crate::{Kind, Result};
 
 /// Launching a kernel does not wait for it, so the host would see a deadline only after it had
 /// queued far more. It stays at most twice this many checkpoints ahead of the GPU.

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use cxx::UniquePtr;
+use torchscope_torch::{
+    Node, Parameter, RETYPE, Result, Schema, Type, TypeKind, Value, Wire, bail,
+};
 
 use super::operands::{Values, declared_type};
 use super::primitives::{ARITHMETIC, ASSERT, CALL, KEEP, WRAP_NUMBER};
 use super::scalar::Function;
 use super::schema::{Argument, NamedArgument, Node as Step};
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Node, Parameter, RETYPE, Schema, Type, TypeKind, Value, Wire};
 
 /// What the passes know by another name. The arguments are the same.
 const RENAMED: [(&str, &str); 6] = [

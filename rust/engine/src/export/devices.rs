@@ -1,9 +1,8 @@
 //! Lets a program run on another device than the one that it was exported on.
 
+use torchscope_torch::{Device, Result, bail};
+
 use super::schema::Graph;
-use crate::Result;
-use crate::error::bail;
-use crate::torch::Device;
 
 #[derive(Clone, Copy)]
 pub(super) struct Devices {

@@ -1,8 +1,8 @@
 //! Parses the Python expressions in which an archive states its sizes and guards.
 
+use torchscope_torch::{Result, bail};
+
 use super::scalar::{Function, Scalar};
-use crate::Result;
-use crate::error::bail;
 
 /// Parsing, evaluating and freeing an expression all recurse.
 const MOST_DEPTH: usize = 200;

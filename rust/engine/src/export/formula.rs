@@ -1,9 +1,9 @@
 //! An archive's guard or size, bound to the inputs of a call.
 
+use torchscope_torch::{Result, bail};
+
 use super::expression::Expression;
 use super::scalar::{Function, Scalar};
-use crate::Result;
-use crate::error::bail;
 use crate::structure::{Key, Leaf};
 
 /// A number that follows from a call's flat inputs.

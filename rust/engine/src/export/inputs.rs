@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
+use torchscope_torch::{IValue, Result, Stack, Tag, Value, bail};
+
 use super::expression::Expression;
 use super::formula::{Formula, Linear};
 use super::operands::literal;
 use super::scalar::Scalar;
 use super::schema::{Argument, CallSignature, Program, Size};
-use crate::Result;
-use crate::error::bail;
 use crate::structure::{Key, Leaf, Structure};
-use crate::torch::{IValue, Stack, Tag, Value};
 
 pub(crate) struct Inputs {
     /// The name and structure of each argument: positional ones, then keywords.

@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
+use torchscope_torch::{
+    Block, DType, IValue, Kind, Module, Node, Result, Type, TypeKind, Value, Wire, bail,
+};
+
 use super::operands::{Values, declared_type};
 use super::primitives::AUTOCAST;
 use super::schema::{Argument, Graph, InputSpec, Node as Step, OutputSpec, Program};
 use super::{Devices, calls};
-use crate::error::bail;
-use crate::torch::{Block, DType, IValue, Module, Node, Type, TypeKind, Value, Wire};
-use crate::{Kind, Result};
 
 /// Makes `forward` take the flat inputs that are not fixed, and return a list of the flat outputs.
 /// Returns whether the graph switches autocast on.

@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 
 use cxx::UniquePtr;
+use torchscope_torch::{Node, RETYPE, Result, Type, TypeKind, Value, Wire, bail};
 
 use super::Devices;
 use super::schema::Argument;
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Node, RETYPE, Type, TypeKind, Value, Wire};
 
 /// The value of an argument that is one constant.
 pub(super) fn literal(argument: &Argument) -> Result<Value> {

@@ -1,8 +1,8 @@
 //! The operators that an exported graph needs and libtorch's interpreter lacks.
 
+use torchscope_torch::{DType, Device, Operator, Primitive, Tensor, Value, bail, runtime};
+
 use super::scalar::{Function, Scalar};
-use crate::error::bail;
-use crate::torch::{DType, Device, Operator, Primitive, Tensor, Value, runtime};
 
 pub(crate) static PRIMITIVES: [&Primitive; 6] =
     [&ARITHMETIC, &ASSERT, &AUTOCAST, &CALL, &KEEP, &WRAP_NUMBER];

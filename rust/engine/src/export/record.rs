@@ -1,10 +1,10 @@
 //! An exported program's JSON as a compiled package carries it, to say what the code was compiled for.
 
+use torchscope_torch::{Result, bail};
+
 use super::inputs::{Bounds, Inputs};
 use super::schema::{Size, TensorMeta};
 use super::{call_signature, parse_program};
-use crate::Result;
-use crate::error::bail;
 
 pub(crate) struct Record {
     pub inputs: Inputs,

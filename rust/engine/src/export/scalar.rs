@@ -1,8 +1,6 @@
 //! Python's arithmetic, which an archive uses on sizes: in its graph, and in the guards on its inputs.
 
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{IValue, Value};
+use torchscope_torch::{IValue, Result, Value, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Scalar {

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use torchscope_torch::{DType, Result, bail};
 
-use crate::Result;
-use crate::error::bail;
 use crate::structure::FieldNames;
-use crate::torch::DType;
 
 /// What every version of the schema has.
 #[derive(Deserialize)]

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
+use torchscope_torch::{Archive, DType, Device, IValue, Result, Tensor, Value, bail};
+
 use super::schema::{Payload, Payloads, Size, TensorMeta};
 use super::{Devices, EXPORT_AGAIN, parse, read_bounded};
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Archive, DType, Device, IValue, Tensor, Value};
 
 /// Each folder of records, and its index.
 const FOLDERS: [(&str, &str); 2] = [
@@ -85,7 +84,9 @@ fn view(path: &str, elements: &Tensor, meta: &TensorMeta) -> Result<Tensor> {
         fixed(&meta.storage_offset)?,
     ) {
         Ok(tensor) => Ok(tensor.into()),
-        Err(error) => bail!(Load, "{path:?} does not fit its data: {}", crate::Error::from(error)),
+        Err(error) => {
+            bail!(Load, "{path:?} does not fit its data: {}", torchscope_torch::Error::from(error))
+        }
     }
 }
 

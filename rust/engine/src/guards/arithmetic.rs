@@ -1,10 +1,9 @@
 //! Integer divisions that libtorch leaves to the processor, whose trap would end the JVM, and other
 //! numbers that it cannot work with.
 
+use torchscope_torch::{Arguments, DType, Error, IValue, Operator, Result, Tensor, Value, bail};
+
 use super::require;
-use crate::error::bail;
-use crate::torch::{Arguments, DType, IValue, Operator, Tensor, Value};
-use crate::{Error, Result};
 
 const OVERFLOW: &str = "OverflowError: the lowest integer cannot be divided by -1";
 

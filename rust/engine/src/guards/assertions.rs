@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use torchscope_torch::{Arguments, DType, Result, Tensor};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, DType, Tensor};
 
 /// Checks all the indices of one operator. An absent tensor or range has nothing to check.
 fn within(

@@ -4,10 +4,10 @@
 //! if its result can be so large that afterwards is too late.
 
 use memchr::memmem;
+use torchscope_torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
 
 use super::is_among;
 use crate::overhead::{self, CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES};
-use crate::torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
 
 type Estimate = fn(&Arguments) -> usize;
 

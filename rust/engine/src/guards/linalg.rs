@@ -1,8 +1,8 @@
 //! What LAPACK's routines assume.
 
+use torchscope_torch::{Arguments, Result, Tensor};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, Tensor};
 
 /// Balancing a matrix that holds NaN writes out of bounds. `linalg_eig` has this check already.
 pub(super) fn finite_matrix(arguments: &Arguments) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Indices and offsets. A wrong dimension or dtype is left to libtorch, which does refuse those.
 
+use torchscope_torch::{Arguments, Result, Tensor};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, Tensor};
 
 /// Each offset says where a bag of indices starts.
 pub(super) fn bags(arguments: &Arguments) -> Result<()> {

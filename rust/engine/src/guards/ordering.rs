@@ -1,8 +1,8 @@
 //! Lists that libtorch cannot sort.
 
+use torchscope_torch::{Arguments, IValue, Result};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, IValue};
 
 /// Up to this length C++'s sort checks its bounds, whatever the comparisons say.
 const SHORT: usize = 16;

@@ -4,12 +4,12 @@
 //! assertion on a GPU, or never return. Python checks some of them before it calls the operator,
 //! but a trace drops those checks. The sweep in `tests/fuzz` finds the rows.
 
+use torchscope_torch::{Arguments, Device, Result, Schema};
+
 use super::{
     Check, arithmetic, assertions, is_among, linalg, lookups, ordering, recurrent, require, shapes,
     sparse, text,
 };
-use crate::Result;
-use crate::torch::{Arguments, Device, Schema};
 
 pub(super) struct Precondition {
     /// As [`is_among`] takes them.

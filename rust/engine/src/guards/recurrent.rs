@@ -1,8 +1,8 @@
 //! The shapes that `torch.nn`'s recurrent layers check in Python, and their operators trust.
 
+use torchscope_torch::{Arguments, IValue, Result, Tensor};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, IValue, Tensor};
 
 pub(super) fn layers(arguments: &Arguments) -> Result<()> {
     let Some(input) = arguments.at(0).and_then(IValue::as_tensor) else { return Ok(()) };

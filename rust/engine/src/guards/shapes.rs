@@ -1,8 +1,8 @@
 //! Sizes that must agree, or stay in bounds.
 
+use torchscope_torch::{Arguments, IValue, Result};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, IValue};
 
 /// `batch_norm` checks this, and the operators below it do not.
 pub(super) fn one_value_for_each_channel(arguments: &Arguments) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The invariants of sparse tensors, which libtorch checks only on request.
 
+use torchscope_torch::{Arguments, Device, IValue, Operator, Result, Tensor, Value};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, Device, IValue, Operator, Tensor, Value};
 
 /// libtorch's codes for the layouts.
 const CSR: i64 = 2;

@@ -1,8 +1,8 @@
 //! Arguments on which libtorch's string methods never return.
 
+use torchscope_torch::{Arguments, IValue, Result};
+
 use super::require;
-use crate::Result;
-use crate::torch::{Arguments, IValue};
 
 /// An empty text would be found at the same place for ever.
 pub(super) fn something_to_find(arguments: &Arguments) -> Result<()> {

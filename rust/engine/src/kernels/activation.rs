@@ -1,7 +1,6 @@
 //! The activations that oneDNN can apply while it writes a layer's output.
 
-use crate::Result;
-use crate::torch::{Operator, Stack, Tensor, Type, Value};
+use torchscope_torch::{Operator, Result, Stack, Tensor, Type, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Activation {

@@ -1,10 +1,9 @@
 //! Attention on libtorch's fused kernel, which never holds all of the scores at once.
 
+use torchscope_torch::{Arithmetic, Device, IValue, Primitive, Result, Tag, Tensor, bail};
+
 use super::broadcasts_into;
 use super::magnitude::is_safe;
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Arithmetic, Device, IValue, Primitive, Tag, Tensor};
 
 pub(crate) static ATTENTION: Primitive = Primitive {
     schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \

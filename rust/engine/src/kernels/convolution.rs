@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use torchscope_memory::Operation;
+use torchscope_torch::{DType, IValue, Operator, Primitive, Result, Tensor, Value, bail};
 
 use super::{
     Activation, Fused, Layout, Operands, Sum, broadcasts_into, fits_both_layouts, gpu, magnitude,
 };
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{DType, IValue, Operator, Primitive, Tensor, Value};
 
 pub(crate) static CONVOLUTION: Primitive = Primitive {
     schema: "torchscope::convolution(int kernel, Tensor input, Tensor? addend, int input_layout, \

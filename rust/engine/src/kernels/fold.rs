@@ -3,8 +3,7 @@
 //! Dividing a folded weight by its scale lands within one float of the original. So two low bits of
 //! each weight are enough to give an attribute's value back, and the original need not be kept.
 
-use crate::Result;
-use crate::torch::{DType, Device, Tensor};
+use torchscope_torch::{DType, Device, Result, Tensor};
 
 /// A batch norm in eval mode.
 pub(crate) struct Norm {

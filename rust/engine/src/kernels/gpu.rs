@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use torchscope_torch::{DType, Kind, Operator, Result, Tensor};
+
 use super::{Activation, Fused, Geometry, Layer, Layout, magnitude};
-use crate::torch::{DType, Operator, Tensor};
-use crate::{Kind, Result};
 
 /// cuDNN counts elements in 32 bits. PyTorch's own convolution splits a larger batch.
 const MOST_FUSED_ELEMENTS: i64 = i32::MAX as i64;

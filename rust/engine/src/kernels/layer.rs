@@ -1,14 +1,14 @@
 //! The parameters of a convolution or a linear layer, shared by every place that uses them.
 
+use torchscope_torch::{DType, Device, Operator, Result, Tensor, Value};
+
 use super::convolution::Geometry;
 use super::fold::{Fold, Norm};
 use super::magnitude::Growth;
 use super::packing::{Packer, Weight};
 use super::padding::Padding;
 use super::{Layout, linear};
-use crate::Result;
 use crate::footprint::{Footprint, Storage};
-use crate::torch::{DType, Device, Operator, Tensor, Value};
 
 /// The arithmetic that a model's layers may use.
 #[derive(Clone, Copy, PartialEq)]

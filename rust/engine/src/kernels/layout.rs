@@ -1,7 +1,6 @@
 //! The memory layout that PyTorch would have given an image, and the way back to it.
 
-use crate::Result;
-use crate::torch::{IValue, Tensor, Value};
+use torchscope_torch::{IValue, Result, Tensor, Value};
 
 /// Travels through a graph beside each tensor whose strides may differ from PyTorch's.
 #[derive(Clone, Copy, PartialEq)]

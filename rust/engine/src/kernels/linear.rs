@@ -2,10 +2,9 @@
 
 use once_cell::sync::Lazy;
 use torchscope_memory::Operation;
+use torchscope_torch::{DType, Device, Operator, Primitive, Result, Tensor, blas};
 
 use super::{Activation, Fused, Layer, Operands, gpu, is_float_vector};
-use crate::Result;
-use crate::torch::{DType, Device, Operator, Primitive, Tensor, blas};
 
 pub(crate) static LINEAR: Primitive = Primitive {
     schema: "torchscope::linear(int kernel, Tensor input, Tensor? addend) -> Tensor",

@@ -7,10 +7,9 @@
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
+use torchscope_torch::{Result, Tensor};
 
 use super::Fused;
-use crate::Result;
-use crate::torch::Tensor;
 
 /// Far enough below the largest float that rounding cannot carry a sum past it.
 const SAFE: f64 = 1e36;

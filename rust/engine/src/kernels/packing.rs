@@ -1,13 +1,13 @@
 //! Holds one layout of a weight: PyTorch's, or the one that oneDNN wants for the shapes being seen.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use torchscope_memory::Operation;
+use torchscope_torch::{Result, Tensor, runtime};
 
-use crate::Result;
 use crate::footprint::Footprint;
-use crate::torch::{Tensor, runtime};
 
 pub(super) struct Weight {
     state: Mutex<State>,
@@ -122,8 +122,9 @@ impl Weight {
 
 #[cfg(test)]
 mod tests {
+    use torchscope_torch::{DType, Device};
+
     use super::*;
-    use crate::torch::{DType, Device};
 
     const PLAIN: i64 = 1000;
     const PADDED: i64 = 1008;

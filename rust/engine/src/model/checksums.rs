@@ -5,11 +5,9 @@ use std::io::{self, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use torchscope_torch::{Result, bail};
 use zip::ZipArchive;
 use zip::read::{ArchiveOffset, Config};
-
-use crate::Result;
-use crate::error::bail;
 
 /// Where a record's name starts in its own header.
 const NAME_OFFSET: u64 = 30;

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use torchscope_torch::{Archive, Result, bail};
+
 use super::checksums;
-use crate::error::bail;
 use crate::passes::SavedOn;
-use crate::torch::Archive;
-use crate::{Result, export, package};
+use crate::{export, package};
 
 const EXPORT: &str = "Build the model in Python, load the weights into it, and save it with \
                       torch.export.save(torch.export.export(model, inputs), \"model.pt2\").";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use torchscope_memory::{HEAP, Operation};
+use torchscope_torch::{Archive, Device, Error, IValue, Kind, Module, Result, Tag, Value, runtime};
 
 use super::file::{self, Contents, Format};
 use super::{Method, Model, StateLock, source};
@@ -14,8 +15,7 @@ use crate::footprint::{Footprint, all_parts};
 use crate::handles::{Handle, Resource};
 use crate::package::{self, Package};
 use crate::report::{Largest, note_tensor};
-use crate::torch::{Archive, Device, IValue, Module, Tag, Value, runtime};
-use crate::{Error, Kind, Precision, Result, cuda, passes, refusal, schedule};
+use crate::{Precision, cuda, passes, refusal, schedule};
 
 const STACK_SIZE: usize = 256 << 20;
 

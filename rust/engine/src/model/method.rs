@@ -3,15 +3,16 @@
 use std::fmt;
 
 use cxx::UniquePtr;
+use torchscope_torch as torch;
+use torchscope_torch::{Device, Error, Executable, Function, Kind, Result, Stack, Type, Value};
 
 use super::StateLock;
 use crate::cuda::Placement;
 use crate::package::Package;
 use crate::passes::Prepared;
 use crate::schedule::History;
-use crate::torch::{self, Device, Executable, Function, Stack, Type, Value};
 use crate::wire::Writer;
-use crate::{Error, Kind, Result, cuda, export, kernels, overhead, passes};
+use crate::{cuda, export, kernels, overhead, passes};
 
 pub(crate) struct Method {
     pub name: String,

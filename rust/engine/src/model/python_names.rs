@@ -7,10 +7,7 @@
 use std::f64::consts;
 
 use regex_lite::Regex;
-
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{DType, Global, Globals, Node};
+use torchscope_torch::{DType, Global, Globals, Node, Result, bail};
 
 /// TorchScript definitions with Python's signatures. Those of one name are its overloads.
 const FUNCTIONAL: &str = include_str!("python_names/functional.torchscript");

@@ -1,10 +1,9 @@
 //! Compiles method definitions as people type them.
 
+use torchscope_torch::{Module, Result, bail};
+
 use super::python_names::{self, PythonNames};
-use crate::Result;
-use crate::error::bail;
 use crate::passes::bools;
-use crate::torch::Module;
 
 /// The compiler recurses once for each level of nesting, and a level can take one character.
 const MAX_BYTES: usize = 256 << 10;

@@ -1,16 +1,17 @@
 //! The lock on a model's mutable state. libtorch has none: concurrent assignments corrupt memory.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use torchscope_memory::{Operation, Overhead, Refusal, Terms};
+use torchscope_torch::{IValue, Value};
 
 use crate::footprint::{Footprint, Snapshot};
 use crate::overhead;
-use crate::torch::{IValue, Value};
 
 /// Guards a model's attributes and every object of its classes.
 pub(crate) struct StateLock {

@@ -1,8 +1,7 @@
 //! What values take in malloc's heap, rounded up. Tensor storage is not included.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::torch::{IValue, Tag, Tensor};
+use torchscope_torch::{IValue, Tag, Tensor};
 
 /// An element of a list is 16 bytes, and a list that grows is held twice while it moves.
 pub(crate) const SLOT: usize = 32;

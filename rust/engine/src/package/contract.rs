@@ -5,12 +5,11 @@
 
 use std::collections::HashMap;
 
+use torchscope_torch::{DType, Device, Result, Stack, Tensor, Value, bail};
+
 use super::RECORD;
 use super::source::all;
 use super::writes::writes_constant;
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{DType, Device, Stack, Tensor, Value};
 
 pub(crate) struct Contract {
     inputs: Vec<Input>,

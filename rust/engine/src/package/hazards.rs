@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use regex_lite::Regex;
+use torchscope_torch::Device;
 
 use super::source::all;
 use crate::guards;
-use crate::torch::Device;
 
 /// The first hazard in all of a package's source files, in words that follow "its code".
 pub(super) fn find(sources: &str, device: Device) -> Option<String> {

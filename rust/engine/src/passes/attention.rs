@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use torchscope_torch::{Graph, Node, Result, TypeKind, Value};
+
 use super::patterns::{addend, constant, has_out, is_in_place, is_none, next_in_chain};
-use crate::Result;
 use crate::kernels::ATTENTION;
-use crate::torch::{Graph, Node, TypeKind, Value};
 
 struct Attention<'g> {
     scaling: Option<&'g Node>,

@@ -5,9 +5,9 @@
 
 use std::cell::Cell;
 
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Arguments, IValue, Interceptor, Node, RETYPE, Schema, Type, TypeKind};
+use torchscope_torch::{
+    Arguments, IValue, Interceptor, Node, RETYPE, Result, Schema, Type, TypeKind, bail,
+};
 
 thread_local!(static IS_COMPILING: Cell<bool> = const { Cell::new(false) });
 

@@ -1,10 +1,7 @@
 //! Lets a deadline or a closed scope stop code that does not come through our allocator.
 
 use torchscope_memory::Operation;
-
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Device, Node, Primitive, TypeKind};
+use torchscope_torch::{Device, Node, Primitive, Result, TypeKind, bail};
 
 /// On a GPU, this also enforces its limit.
 pub(super) static CHECKPOINT: Primitive = Primitive {

@@ -1,7 +1,8 @@
 //! Counts the lists and strings that the interpreter makes by itself, with no operator to intercept.
 
-use crate::torch::{Node, Primitive, Type};
-use crate::{Result, overhead};
+use torchscope_torch::{Node, Primitive, Result, Type};
+
+use crate::overhead;
 
 pub(super) static BEFORE_TO_LIST: Primitive = Primitive {
     schema: "torchscope::before_to_list(Tensor tensor) -> bool",

@@ -1,8 +1,9 @@
 //! Lets a model run on another device than the one that it was traced on.
 
+use torchscope_torch::{Device, Node, Primitive, Result, Value, Wire};
+
 use super::patterns::{constant, is_none};
-use crate::torch::{Device, Node, Primitive, Value, Wire};
-use crate::{Result, cuda};
+use crate::cuda;
 
 /// Where a file's weights were.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,10 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use torchscope_torch::{Block, Graph, Module, Node, Result, TypeKind, Wire};
+
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::ties::{Tie, tie_of_input, ties_to_state};
-use crate::Result;
-use crate::torch::{Block, Graph, Module, Node, TypeKind, Wire};
 
 /// The operators that change a list or dict, and not the tensors in it.
 const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert mul pop popitem \

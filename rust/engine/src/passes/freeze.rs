@@ -4,10 +4,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use torchscope_torch::{Graph, IValue, Node, Result, Tag, Value, Wire};
+
 use super::patterns::{CONVOLUTIONS, constant, has_out};
-use crate::Result;
 use crate::footprint::Footprint;
-use crate::torch::{Graph, IValue, Node, Tag, Value, Wire};
 
 /// An attribute that a graph reads, and its value at load time.
 struct Read<'g> {

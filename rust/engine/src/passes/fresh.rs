@@ -3,7 +3,7 @@
 //! A schema is no proof: `dropout`, `to_dense`, `type_as` and many more may return their input
 //! without saying so. So any operator that is not known here is taken to do that.
 
-use crate::torch::{Node, Schema, Wire};
+use torchscope_torch::{Node, Schema, Wire};
 
 /// The usual layers that are not structured kernels, and the operators that copy a container.
 const ALWAYS_NEW: &str = "\

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use torchscope_torch::{Graph, Node, Result, Value, Wire};
+
 use super::patterns::{
     CONVOLUTIONS, addend, base_kind, constant, has_out, is_in_place, next_in_chain,
 };
-use crate::Result;
 use crate::kernels::{
     Activation, CONVOLUTION, Fused, LINEAR, Layer, Layout, Registration, Sources, Sum,
 };
-use crate::torch::{Graph, Node, Value, Wire};
 
 pub(super) fn layers(
     graph: &mut Graph,

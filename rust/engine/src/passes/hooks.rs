@@ -2,9 +2,9 @@
 //!
 //! The compiler has done so for submodules, at each place that calls one.
 
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Function, Graph, Module, Node, Primitive, Tag, Type, TypeKind, Wire};
+use torchscope_torch::{
+    Function, Graph, Module, Node, Primitive, Result, Tag, Type, TypeKind, Wire, bail,
+};
 
 /// A hook that returns `None` leaves the result as it was.
 pub(super) static UNLESS_NONE: Primitive = Primitive {

@@ -4,14 +4,13 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use torchscope_torch::{Graph, IValue, Node, Primitive, Result, TypeKind, Value, Wire, bail};
+
 use super::fuse::activation_of;
 use super::patterns::{addend, base_kind, constant, has_out, is_in_place};
-use crate::Result;
-use crate::error::bail;
 use crate::kernels::{
     self, CONVOLUTION, LAYOUT_AFTER_CONVOLUTION, Layout, broadcasts_into, fits_both_layouts,
 };
-use crate::torch::{Graph, IValue, Node, Primitive, TypeKind, Value, Wire};
 
 pub(super) static RESTORE: Primitive = Primitive {
     schema: "torchscope::restore_layout(Tensor(a) image, int layout) -> Tensor(a)",

@@ -6,11 +6,9 @@
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
+use torchscope_torch::{Block, IValue, Node, Primitive, Result, Tag, Wire, bail};
 
 use super::patterns::base_kind;
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Block, IValue, Node, Primitive, Tag, Wire};
 
 const MAX_NESTING: usize = 256;
 

@@ -1,7 +1,6 @@
 //! Questions that several passes ask of a graph, and the clean-up that makes patterns visible.
 
-use crate::Result;
-use crate::torch::{Graph, Node, Tag, TypeKind, Value, Wire};
+use torchscope_torch::{Graph, Node, Result, Tag, TypeKind, Value, Wire};
 
 pub(super) const CONVOLUTIONS: [&str; 3] =
     ["aten::conv2d", "aten::_convolution", "aten::convolution"];

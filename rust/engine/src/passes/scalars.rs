@@ -3,10 +3,11 @@
 //! libtorch wraps the number in a 64-bit tensor and then converts that, which on a small tensor
 //! takes longer than the arithmetic.
 
+use torchscope_torch::{
+    Arithmetic, DType, Device, Graph, Primitive, Result, Tensor, TypeKind, bail,
+};
+
 use super::patterns::{constant, has_out};
-use crate::Result;
-use crate::error::bail;
-use crate::torch::{Arithmetic, DType, Device, Graph, Primitive, Tensor, TypeKind};
 
 const OPERATORS: [(&str, Arithmetic); 4] = [
     ("aten::add", Arithmetic::Add),

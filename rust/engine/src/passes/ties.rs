@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use torchscope_torch::{Block, Node, Parameter, Type, TypeKind, Wire};
+
 use super::fresh::{declares_its_aliases, is_product};
 use super::patterns::{called_code, is_none};
-use crate::torch::{Block, Node, Parameter, Type, TypeKind, Wire};
 
 /// How a value relates to lasting state.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]

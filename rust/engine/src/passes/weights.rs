@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use torchscope_torch::{Graph, Node, Result, Tensor, Wire};
+
 use super::Settings;
 use super::patterns::{
     CONVOLUTIONS, constant, constant_value, has_out, integers, is_none, next_in_chain,
 };
-use crate::Result;
 use crate::footprint::Footprint;
 use crate::kernels::{Geometry, Layer, Norm, Parameters, Precision, is_float_vector};
-use crate::torch::{Graph, Node, Tensor, Wire};
 
 /// The parameters of a convolution or linear node, if they are constant and suit a [`Layer`].
 fn parameters_at(node: &Node, precision: Precision) -> Option<Parameters> {

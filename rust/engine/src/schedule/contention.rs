@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use torchscope_platform as platform;
+use torchscope_torch::runtime;
 
 use super::team;
 use super::worker::Worker;
-use crate::torch::runtime;
 
 /// Waking a thread can take this long on an idle machine.
 const NEGLIGIBLE: Duration = Duration::from_micros(300);

@@ -13,10 +13,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use torchscope_memory::{Refusal, Terms};
 use torchscope_platform as platform;
+use torchscope_torch::{Device, Result};
 
 use super::worker::Worker;
-use crate::Result;
-use crate::torch::Device;
 
 /// The processor time at which each lane ends. The last has no end.
 const LANE_ENDS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(300)];

@@ -1,11 +1,11 @@
 //! What a method's calls have cost, by the size of their inputs.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use torchscope_memory::Outcome;
-
-use crate::Result;
+use torchscope_torch::Result;
 
 /// Below this, handing a call to a worker would cost a good part of the call.
 const TINY_TIME: Duration = Duration::from_micros(250);
@@ -71,8 +71,9 @@ impl History {
 
 #[cfg(test)]
 mod tests {
+    use torchscope_torch::{Error, Kind};
+
     use super::*;
-    use crate::{Error, Kind};
 
     const SMALL: InputSize = InputSize { bytes: 64, integers: 0 };
     const QUICK: Duration = Duration::from_micros(5);

@@ -6,8 +6,7 @@ use std::cell::Cell;
 use std::thread;
 
 use parking_lot::RwLock;
-
-use crate::torch::runtime;
+use torchscope_torch::runtime;
 
 /// For the threads that others start between the trial and the real thing.
 const MARGIN: usize = 2;

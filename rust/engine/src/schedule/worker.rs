@@ -6,8 +6,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use torchscope_platform as platform;
+use torchscope_torch::Result;
 
-use crate::Result;
 use crate::start::spawn;
 
 type Job = Box<dyn FnOnce() + Send>;

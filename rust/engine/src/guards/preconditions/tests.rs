@@ -1,8 +1,9 @@
 //! Runs the rows for GPUs on CPU tensors. libtorch's CPU kernels say what is valid.
 
+use torchscope_torch::{Global, Globals, Graph, Module, Stack, Type};
+
 use super::*;
 use crate::Host;
-use crate::torch::{Global, Globals, Graph, Module, Stack, Type};
 
 /// Each has its extremes at `$`: the valid ones, then the invalid ones just beyond them.
 #[rustfmt::skip]

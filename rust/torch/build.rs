@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 fn main() {
     let lib = PathBuf::from(std::env::var_os("DEP_TCH_LIBTORCH_LIB").expect("set by torch-sys"));
-    cxx_build::bridge("src/torch/bridge.rs")
+    cxx_build::bridge("src/bridge.rs")
         .std("c++20")
         .define("_GLIBCXX_USE_CXX11_ABI", "1")
         .flag("-isystem")
@@ -12,6 +12,6 @@ fn main() {
         .opt_level(2)
         .warnings_into_errors(true)
         .compile("torchscope-bridge");
-    println!("cargo::rerun-if-changed=src/torch/bridge.rs");
+    println!("cargo::rerun-if-changed=src/bridge.rs");
     println!("cargo::rerun-if-changed=cpp");
 }

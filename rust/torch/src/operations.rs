@@ -3,8 +3,7 @@
 //! An operator that takes a `tch::Scalar` panics if it fails, because dropping the scalar unwraps
 //! the pending error. clippy.toml bars those.
 
-use super::{DType, Device, IValue, Operator, Tensor, Value};
-use crate::Result;
+use crate::{DType, Device, IValue, Operator, Result, Tensor, Value};
 
 /// libtorch's codes for the memory formats.
 const ROW_MAJOR: i64 = 0;
@@ -20,13 +19,13 @@ pub enum Arithmetic {
 
 impl Tensor {
     /// A copy with a storage of its own.
-    pub(crate) fn duplicate(&self) -> Result<Self> {
+    pub fn duplicate(&self) -> Result<Self> {
         static CLONE: Operator = Operator::new("aten::clone");
         CLONE.tensor([self.into(), Value::none()])
     }
 
     /// The same values, contiguous in one layout or the other.
-    pub(crate) fn in_layout(&self, channels_last: bool) -> Result<Self> {
+    pub fn in_layout(&self, channels_last: bool) -> Result<Self> {
         static CONTIGUOUS: Operator = Operator::new("aten::contiguous");
         if !self.is_strided() {
             return Ok(self.clone());
@@ -37,7 +36,7 @@ impl Tensor {
     }
 
     /// The same values in another dtype, or this tensor if it has that dtype.
-    pub(crate) fn in_dtype(&self, dtype: DType) -> Result<Self> {
+    pub fn in_dtype(&self, dtype: DType) -> Result<Self> {
         if self.dtype() == dtype {
             Ok(self.clone())
         } else {
@@ -46,12 +45,12 @@ impl Tensor {
     }
 
     /// The same values on another device, or this tensor if it is there.
-    pub(crate) fn on_device(&self, device: Device) -> Result<Self> {
+    pub fn on_device(&self, device: Device) -> Result<Self> {
         self.converted(self.dtype(), device, None)
     }
 
     /// An image in this dtype and contiguous in channels-last, with at most one copy.
-    pub(crate) fn as_channels_last(&self, dtype: DType) -> Result<Self> {
+    pub fn as_channels_last(&self, dtype: DType) -> Result<Self> {
         if self.dtype() == dtype {
             return self.in_layout(true);
         }
@@ -72,42 +71,42 @@ impl Tensor {
     }
 
     /// The elements of a float32 tensor on any device, in logical order.
-    pub(crate) fn floats(&self) -> Result<Vec<f32>> {
+    pub fn floats(&self) -> Result<Vec<f32>> {
         self.on_device(Device::CPU)?.in_layout(false)?.to_vec()
     }
 
     /// Whether [`Self::in_layout`] would have nothing to do to make a strided image channels-last.
-    pub(crate) fn is_channels_last(&self) -> Result<bool> {
+    pub fn is_channels_last(&self) -> Result<bool> {
         Ok(Self::from(self.f_permute([0, 2, 3, 1])?).is_row_major())
     }
 
     /// The largest absolute value of a tensor of real numbers that is not empty. NaN if any is NaN.
-    pub(crate) fn largest_magnitude(&self) -> Result<f64> {
+    pub fn largest_magnitude(&self) -> Result<f64> {
         Ok(Self::largest_magnitudes(std::slice::from_ref(self))?[0])
     }
 
     /// The same for several tensors, with one wait for a GPU.
-    pub(crate) fn largest_magnitudes(tensors: &[Self]) -> Result<Vec<f64>> {
+    pub fn largest_magnitudes(tensors: &[Self]) -> Result<Vec<f64>> {
         let extremes = Self::extremes_of_reals(tensors)?;
         Ok(extremes.chunks(2).map(|pair| pair[0].abs().max(pair[1].abs())).collect())
     }
 
     /// Whether both have the same shape and values. NaN equals NaN here.
-    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+    pub fn is_copy_of(&self, other: &Self) -> bool {
         self.sizes().ok() == other.sizes().ok()
             && self.f_allclose(other, 0.0, 0.0, true).unwrap_or(false)
     }
 
-    pub(crate) fn is_all_finite(&self) -> Result<bool> {
+    pub fn is_all_finite(&self) -> Result<bool> {
         Ok(self.f_isfinite()?.f_all()?.f_int64_value(&[])? != 0)
     }
 
-    pub(crate) fn has_true(&self) -> Result<bool> {
+    pub fn has_true(&self) -> Result<bool> {
         Ok(self.f_any()?.f_int64_value(&[])? != 0)
     }
 
     /// The elements of a tensor of integers on any device, in logical order.
-    pub(crate) fn integers(&self) -> Result<Vec<i64>> {
+    pub fn integers(&self) -> Result<Vec<i64>> {
         if self.is_plain() && self.dtype() == DType::INT64 {
             return self.to_vec();
         }
@@ -116,13 +115,13 @@ impl Tensor {
     }
 
     /// Whether this is an ordinary tensor of whole numbers.
-    pub(crate) fn is_integers(&self) -> bool {
+    pub fn is_integers(&self) -> bool {
         self.is_strided() && (DType::UINT8.0..=DType::INT64.0).contains(&self.dtype().0)
     }
 
     /// For each tensor of integers, some of its values, among them the least and the most. It waits
     /// for a GPU once.
-    pub(crate) fn extremes_of_integers(tensors: &[Self]) -> Result<Vec<Vec<i64>>> {
+    pub fn extremes_of_integers(tensors: &[Self]) -> Result<Vec<Vec<i64>>> {
         /// Fetching this many takes less time than launching a reduction.
         const FEW: usize = 4096;
         let candidates = |tensor: &Self| match tensor.element_count()? {
@@ -136,7 +135,7 @@ impl Tensor {
 
     /// The least and the most of each tensor that is not empty, or NaN if it has one. It waits for
     /// a GPU once.
-    pub(crate) fn extremes_of_reals(tensors: &[Self]) -> Result<Vec<f64>> {
+    pub fn extremes_of_reals(tensors: &[Self]) -> Result<Vec<f64>> {
         let filled = tensors.iter().filter(|tensor| tensor.numel() > 0);
         let parts = filled.map(Self::least_and_most).collect::<Result<Vec<_>>>()?;
         let Some(all) = joined(&parts)? else { return Ok(Vec::new()) };
@@ -157,13 +156,13 @@ impl Tensor {
     }
 
     /// The size of a dimension, which counts from the end if it is negative.
-    pub(crate) fn size_along(&self, dim: i64) -> Option<i64> {
+    pub fn size_along(&self, dim: i64) -> Option<i64> {
         let sizes = self.sizes().ok()?;
         let axis = if dim < 0 { dim + sizes.len() as i64 } else { dim };
         sizes.get(usize::try_from(axis).ok()?).copied()
     }
 
-    pub(crate) fn with_tensor(&self, operation: Arithmetic, other: &Self) -> Result<Self> {
+    pub fn with_tensor(&self, operation: Arithmetic, other: &Self) -> Result<Self> {
         let result = match operation {
             Arithmetic::Add => self.f_add(other),
             Arithmetic::Subtract => self.f_sub(other),
@@ -173,7 +172,7 @@ impl Tensor {
         Ok(result?.into())
     }
 
-    pub(crate) fn with_number(&self, operation: Arithmetic, number: &IValue) -> Result<Self> {
+    pub fn with_number(&self, operation: Arithmetic, number: &IValue) -> Result<Self> {
         static ADD: Operator = Operator::new("aten::add.Scalar");
         static SUBTRACT: Operator = Operator::new("aten::sub.Scalar");
         static MULTIPLY: Operator = Operator::new("aten::mul.Scalar");

@@ -4,8 +4,8 @@ use std::fmt;
 
 use cxx::UniquePtr;
 
-use super::Value;
-use super::bridge::{self, Parameter, Schema, Type};
+use crate::Value;
+use crate::bridge::{self, Parameter, Schema, Type};
 
 // SAFETY: a type does not change once its module is loaded, and counts references atomically.
 unsafe impl Send for Type {}

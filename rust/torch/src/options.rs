@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::bridge;
-use crate::Result;
+use crate::{Result, bridge};
 
 /// libtorch's `ScalarType` code. `tch::Kind` lacks several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +18,7 @@ impl DType {
     pub const BFLOAT16: Self = Self(15);
 
     /// By its name in Python.
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         Some(Self(match name {
             "uint8" => 0,
             "int8" => 1,
@@ -56,9 +55,9 @@ pub struct Device(pub i8);
 
 impl Device {
     pub const CPU: Self = Self(-1);
-    pub(crate) const MOST_GPUS: usize = i8::MAX as usize + 1;
+    pub const MOST_GPUS: usize = i8::MAX as usize + 1;
 
-    pub(crate) fn gpu_index(self) -> Option<usize> {
+    pub fn gpu_index(self) -> Option<usize> {
         usize::try_from(self.0).ok()
     }
 

@@ -2,10 +2,10 @@
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, RawTensor};
+use crate::bridge::{self, RawTensor};
 
 /// The storage behind a tensor that has one.
-pub(crate) struct StorageView<'t>(pub(super) &'t RawTensor);
+pub struct StorageView<'t>(pub(crate) &'t RawTensor);
 
 impl StorageView<'_> {
     pub fn identity(&self) -> usize {
@@ -42,7 +42,7 @@ impl StorageView<'_> {
 }
 
 /// Keeps a storage's identity from being reused, without keeping its memory.
-pub(crate) struct WeakStorage(UniquePtr<bridge::WeakStorage>);
+pub struct WeakStorage(UniquePtr<bridge::WeakStorage>);
 
 // SAFETY: libtorch counts weak references atomically.
 unsafe impl Send for WeakStorage {}

@@ -2,10 +2,9 @@
 
 use cxx::{CxxVector, UniquePtr};
 
-use super::bridge::{self, IValue, Schema};
-use super::operator::without_unwinding;
-use super::{Tensor, Value};
-use crate::Result;
+use crate::bridge::{self, IValue, Schema};
+use crate::operator::without_unwinding;
+use crate::{Result, Tensor, Value};
 
 /// The arguments of one call to an operator. An accessor gives `None` for an argument that the
 /// overload lacks, or that is of another type.

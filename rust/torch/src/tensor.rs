@@ -6,11 +6,9 @@ use std::ptr::{self, NonNull};
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, IValue, RawTensor};
-use super::storage::StorageView;
-use super::{DType, Device};
-use crate::Result;
-use crate::error::bail;
+use crate::bridge::{self, IValue, RawTensor};
+use crate::storage::StorageView;
+use crate::{DType, Device, Result, bail};
 
 /// Keeps memory that a tensor borrows valid until it is dropped.
 pub type Lender = Box<dyn Send>;
@@ -48,26 +46,26 @@ impl Tensor {
     }
 
     /// The tensor that Python makes of a number, which counts for less in choosing a result's dtype.
-    pub(crate) fn wrapped_number(number: &IValue) -> Result<Self> {
+    pub fn wrapped_number(number: &IValue) -> Result<Self> {
         Ok(Self::own(bridge::wrapped_number(number)?))
     }
 
-    pub(crate) fn storage_offset(&self) -> Result<i64> {
+    pub fn storage_offset(&self) -> Result<i64> {
         Ok(bridge::storage_offset(self.raw())?)
     }
 
-    pub(super) fn own(raw: UniquePtr<RawTensor>) -> Self {
+    pub(crate) fn own(raw: UniquePtr<RawTensor>) -> Self {
         // SAFETY: a `C_tensor` is an `at::Tensor` from `new`, and `from_ptr` takes ownership.
         Self(unsafe { tch::Tensor::from_ptr(raw.into_raw().cast()) })
     }
 
-    pub(super) fn raw(&self) -> &RawTensor {
+    pub(crate) fn raw(&self) -> &RawTensor {
         // SAFETY: a `C_tensor` is an `at::Tensor`, and lives as long as `self`.
         unsafe { &*self.0.as_ptr().cast() }
     }
 
     /// The same storage under a shape that can change without changing this one's.
-    pub(crate) fn alias(&self) -> Result<Self> {
+    pub fn alias(&self) -> Result<Self> {
         Ok(Self::own(bridge::alias(self.raw())?))
     }
 
@@ -76,16 +74,16 @@ impl Tensor {
     /// # Safety
     /// No other thread is using this tensor, and nothing borrows its sizes or memory, through any
     /// reference to it.
-    pub(crate) unsafe fn replace_data(&self, data: &Self) -> Result<()> {
+    pub unsafe fn replace_data(&self, data: &Self) -> Result<()> {
         Ok(bridge::set_data(self.raw(), data.raw())?)
     }
 
     /// Fails for a nested tensor.
-    pub(crate) fn sizes(&self) -> Result<&[i64]> {
+    pub fn sizes(&self) -> Result<&[i64]> {
         Ok(bridge::sizes(self.raw())?)
     }
 
-    pub(crate) fn element_count(&self) -> Result<usize> {
+    pub fn element_count(&self) -> Result<usize> {
         let product = self.sizes()?.iter().fold(1_i64, |product, &size| product.wrapping_mul(size));
         Ok(usize::try_from(product).unwrap_or(usize::MAX))
     }
@@ -94,52 +92,52 @@ impl Tensor {
         DType(bridge::dtype(self.raw()))
     }
 
-    pub(crate) fn device(&self) -> Device {
+    pub fn device(&self) -> Device {
         Device(bridge::tensor_device(self.raw()))
     }
 
     /// Equal for references to the same tensor, while one of them lives.
-    pub(crate) fn identity(&self) -> usize {
+    pub fn identity(&self) -> usize {
         bridge::tensor_identity(self.raw())
     }
 
-    pub(crate) fn references(&self) -> usize {
+    pub fn references(&self) -> usize {
         bridge::tensor_references(self.raw())
     }
 
     /// Whether this is an ordinary tensor: not sparse, nested, quantized or packed.
-    pub(crate) fn is_strided(&self) -> bool {
+    pub fn is_strided(&self) -> bool {
         bridge::is_strided(self.raw())
     }
 
-    pub(crate) fn is_compressed_sparse(&self) -> bool {
+    pub fn is_compressed_sparse(&self) -> bool {
         bridge::is_compressed_sparse(self.raw())
     }
 
     /// Whether the elements lie in host memory in logical order.
-    pub(crate) fn is_plain(&self) -> bool {
+    pub fn is_plain(&self) -> bool {
         self.device() == Device::CPU && self.is_row_major()
     }
 
     /// Whether the elements lie in logical order, on any device.
-    pub(crate) fn is_row_major(&self) -> bool {
+    pub fn is_row_major(&self) -> bool {
         self.is_strided() && bridge::is_row_major(self.raw())
     }
 
-    pub(crate) fn is_float_on(&self, device: Device) -> bool {
+    pub fn is_float_on(&self, device: Device) -> bool {
         self.dtype() == DType::FLOAT32 && self.device() == device && self.is_strided()
     }
 
-    pub(crate) fn is_cpu_float(&self) -> bool {
+    pub fn is_cpu_float(&self) -> bool {
         self.is_float_on(Device::CPU)
     }
 
-    pub(crate) fn suggests_channels_last(&self) -> bool {
+    pub fn suggests_channels_last(&self) -> bool {
         self.is_strided() && bridge::suggests_channels_last(self.raw())
     }
 
     /// Some bytes of a tensor that [`Self::is_plain`].
-    pub(crate) fn memory(&self, bytes: Range<usize>) -> Result<Memory<'_>> {
+    pub fn memory(&self, bytes: Range<usize>) -> Result<Memory<'_>> {
         let all = self.all_memory()?;
         assert!(bytes.start <= bytes.end && bytes.end <= all.len());
         // SAFETY: the offset is within the tensor's memory.
@@ -159,14 +157,14 @@ impl Tensor {
     }
 
     /// A copy of the elements of a tensor that [`Self::is_plain`], as `T`s of the same size.
-    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let elements = self.typed_memory::<T>()?;
         // SAFETY: each index is within the memory, and any bits are a valid `T`.
         Ok((0..elements.len()).map(|at| unsafe { elements.cast::<T>().add(at).read() }).collect())
     }
 
     /// The elements of a tensor that [`Self::is_plain`]. Fails if anything else can reach them.
-    pub(crate) fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+    pub fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         if !self.is_sole_owner(1) {
             bail!(Internal, "the tensor's elements are shared");
         }
@@ -175,12 +173,12 @@ impl Tensor {
     }
 
     /// Whether the storage has no other view, and this tensor at most `references` references.
-    pub(crate) fn is_sole_owner(&self, references: usize) -> bool {
+    pub fn is_sole_owner(&self, references: usize) -> bool {
         self.references() <= references
             && self.storage().is_some_and(|storage| storage.references() == 1 && storage.is_ours())
     }
 
-    pub(super) fn typed_memory<T: Element>(&self) -> Result<NonNull<[T]>> {
+    pub(crate) fn typed_memory<T: Element>(&self) -> Result<NonNull<[T]>> {
         let memory = self.all_memory()?;
         if self.dtype().size()? != size_of::<T>() || !memory.cast::<T>().is_aligned() {
             bail!(Internal, "the tensor's elements are of another size");
@@ -188,7 +186,7 @@ impl Tensor {
         Ok(NonNull::slice_from_raw_parts(memory.cast(), memory.len() / size_of::<T>()))
     }
 
-    pub(crate) fn storage(&self) -> Option<StorageView<'_>> {
+    pub fn storage(&self) -> Option<StorageView<'_>> {
         bridge::has_storage(self.raw()).then(|| StorageView(self.raw()))
     }
 }
@@ -204,7 +202,7 @@ impl Memory<'_> {
     }
 
     /// Turns every byte that is not 0 into 1, as libtorch's kernels expect of a bool.
-    pub(crate) fn normalize_bools(self) {
+    pub fn normalize_bools(self) {
         for at in 0..self.0.len() {
             // SAFETY: the index is within the memory.
             unsafe {
@@ -216,7 +214,7 @@ impl Memory<'_> {
 }
 
 /// A type for which every bit pattern is valid.
-pub(crate) trait Element: Copy {}
+pub trait Element: Copy {}
 impl Element for u8 {}
 impl Element for f32 {}
 impl Element for f64 {}

@@ -6,9 +6,8 @@ use std::pin::Pin;
 use cxx::{CxxVector, UniquePtr};
 use parking_lot::Mutex;
 
-use super::bridge::{self, IValue, Tag, Type};
-use super::{Device, Tensor};
-use crate::Result;
+use crate::bridge::{self, IValue, Tag, Type};
+use crate::{Device, Result, Tensor};
 
 // SAFETY: values count references atomically. The mutable ones, which are lists, dicts and
 // objects, are either private to one call or reached under their model's `StateLock`.
@@ -17,7 +16,7 @@ unsafe impl Send for IValue {}
 unsafe impl Sync for IValue {}
 
 /// An owned [`IValue`].
-pub struct Value(pub(super) UniquePtr<IValue>);
+pub struct Value(pub(crate) UniquePtr<IValue>);
 
 impl Value {
     pub fn none() -> Self {
@@ -49,7 +48,7 @@ impl Value {
         Ok(Self(bridge::enum_member(of, index)?))
     }
 
-    pub(super) fn unless_null(value: UniquePtr<IValue>) -> Option<Self> {
+    pub(crate) fn unless_null(value: UniquePtr<IValue>) -> Option<Self> {
         (!value.is_null()).then(|| Self(value))
     }
 }
@@ -219,8 +218,14 @@ impl Stack {
         bridge::push(self.0.pin_mut(), value.into().0);
     }
 
-    pub(super) fn pin_mut(&mut self) -> Pin<&mut CxxVector<IValue>> {
+    pub(crate) fn pin_mut(&mut self) -> Pin<&mut CxxVector<IValue>> {
         self.0.pin_mut()
+    }
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

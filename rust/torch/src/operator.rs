@@ -5,10 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cxx::{CxxVector, UniquePtr};
 use once_cell::sync::OnceCell;
 
-use super::bridge::{self, IValue, OperatorHandle};
-use super::{Stack, Tensor, Value};
-use crate::error::bail;
-use crate::{Error, Kind, Result};
+use crate::bridge::{self, IValue, OperatorHandle};
+use crate::{Error, Kind, Result, Stack, Tensor, Value, bail};
 
 // SAFETY: libtorch's dispatcher is made to be called from any thread through a shared handle.
 unsafe impl Send for OperatorHandle {}
@@ -109,7 +107,7 @@ fn run_primitive(id: usize, stack: &CxxVector<IValue>, error: &mut String) -> Un
 }
 
 /// Turns a panic into an error, because it must not unwind into the interpreter.
-pub(super) fn without_unwinding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn without_unwinding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Error::new(Kind::Internal, "torchscope panicked")))
 }

@@ -3,8 +3,7 @@
 use cxx::UniquePtr;
 use torchscope_memory::PinnedMemory;
 
-use super::{Device, bridge};
-use crate::Result;
+use crate::{Device, Result, bridge};
 
 pub struct Stream(UniquePtr<bridge::Stream>);
 

@@ -11,14 +11,13 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use torchscope_memory::{LARGE, Operation};
 
-use super::{DType, Device, bridge};
-use crate::Result;
+use crate::{DType, Device, Result, bridge};
 
 static BEFORE_LARGE_BLOCK: OnceCell<fn()> = OnceCell::new();
 
 /// Routes libtorch's CPU allocations to our heap, and its warnings to `log`.
 /// `before_large_block` may free what its caller no longer needs.
-pub(crate) fn install(before_large_block: fn()) {
+pub fn install(before_large_block: fn()) {
     BEFORE_LARGE_BLOCK.get_or_init(|| before_large_block);
     let free = |data| {
         if let Some(data) = NonNull::new(data) {
@@ -74,7 +73,7 @@ pub fn enter(team_size: usize) {
 }
 
 /// Makes OpenMP start the threads of this thread's team, which it keeps for later operators.
-pub(crate) fn start_team(threads: usize) {
+pub fn start_team(threads: usize) {
     unsafe extern "C" {
         /// What `#pragma omp parallel` compiles to.
         fn GOMP_parallel(
@@ -90,7 +89,7 @@ pub(crate) fn start_team(threads: usize) {
 }
 
 /// The processors that OpenMP knows of.
-pub(crate) fn processors() -> usize {
+pub fn processors() -> usize {
     unsafe extern "C" {
         safe fn omp_get_num_procs() -> c_int;
     }
@@ -98,22 +97,22 @@ pub(crate) fn processors() -> usize {
 }
 
 /// The team that this thread last entered with.
-pub(crate) fn team_size() -> usize {
+pub fn team_size() -> usize {
     TEAM_SIZE.get()
 }
 
 /// What libtorch would use by itself: `OMP_NUM_THREADS`, or the physical cores. Valid only on a
 /// thread that has not called [`enter`].
-pub(crate) fn default_team_size() -> usize {
+pub fn default_team_size() -> usize {
     usize::try_from(bridge::team_size()).unwrap_or(1)
 }
 
 /// Loads a library of custom operators, for good.
-pub(crate) fn load_library(path: &Path) -> Result<()> {
+pub fn load_library(path: &Path) -> Result<()> {
     Ok(bridge::load_library(path.as_os_str().as_bytes())?)
 }
 
 /// Switches this thread's autocast for a kind of device on with a dtype, or off.
-pub(crate) fn set_autocast(device: Device, dtype: Option<DType>) -> Result<()> {
+pub fn set_autocast(device: Device, dtype: Option<DType>) -> Result<()> {
     Ok(bridge::set_autocast(device.0, dtype.unwrap_or(DType::BFLOAT16).0, dtype.is_some())?)
 }

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, Block, Function, Meaning, Node, Schema, Wire};
-use super::{Device, Graph, Memory, Type, Value};
-use crate::Result;
+use crate::bridge::{self, Block, Function, Meaning, Node, Schema, Wire};
+use crate::{Device, Graph, Memory, Result, Type, Value};
 
 /// One of PyTorch's zip files. Record names leave out the folder that holds them all.
 pub struct Archive {

@@ -5,7 +5,7 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// How libtorch's own message starts. The interpreter passes on an error's text and not its type.
-pub(crate) const CUDA_OUT_OF_MEMORY: &str = "CUDA out of memory";
+pub const CUDA_OUT_OF_MEMORY: &str = "CUDA out of memory";
 
 /// Mirrored by `Failure.java`, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Error {
     }
 
     /// Rewrites the message of an error of this `kind`, and leaves any other as it is.
-    pub(crate) fn reword(self, kind: Kind, reword: impl FnOnce(&str) -> String) -> Self {
+    pub fn reword(self, kind: Kind, reword: impl FnOnce(&str) -> String) -> Self {
         if self.kind == kind { Self::new(kind, reword(&self.message)) } else { self }
     }
 
@@ -85,15 +85,15 @@ impl From<tch::TchError> for Error {
 }
 
 /// Returns an error of a [`Kind`], with a formatted message.
+#[macro_export]
 macro_rules! bail {
     ($kind:ident, $($message:tt)+) => {
         return Err($crate::Error::new($crate::Kind::$kind, format!($($message)+)))
     };
 }
-pub(crate) use bail;
 
 /// A byte count as people read it.
-pub(crate) struct ByteSize(pub usize);
+pub struct ByteSize(pub usize);
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,8 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::Tensor;
-use crate::Result;
+use crate::{Result, Tensor};
 
 unsafe extern "C" {
     /// BLAS's `c = alpha * op(a) * op(b) + beta * c`, on column-major matrices.
@@ -26,7 +25,7 @@ unsafe extern "C" {
 
 /// Adds `input` times the transpose of `weight` to `output`. All three are row-major floats and not
 /// empty, and the rows of the first two are `width` long.
-pub(crate) fn add_product(
+pub fn add_product(
     output: &mut [f32],
     input: &Tensor,
     weight: &Tensor,

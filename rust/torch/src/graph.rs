@@ -10,9 +10,8 @@ use std::{iter, ptr};
 
 use cxx::UniquePtr;
 
-use super::bridge::{self, Block, Code, Node, Schema, Type, Wire};
-use super::{Primitive, Stack, Tensor, Value};
-use crate::Result;
+use crate::bridge::{self, Block, Code, Node, Schema, Type, Wire};
+use crate::{Primitive, Result, Stack, Tensor, Value};
 
 pub struct Graph {
     raw: UniquePtr<bridge::Graph>,
@@ -20,7 +19,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub(super) fn new(raw: UniquePtr<bridge::Graph>) -> Self {
+    pub(crate) fn new(raw: UniquePtr<bridge::Graph>) -> Self {
         Self { raw, removed: RefCell::default() }
     }
 

@@ -5,9 +5,7 @@ use std::path::Path;
 
 use cxx::UniquePtr;
 
-use super::{Device, Stack, bridge};
-use crate::Result;
-use crate::error::bail;
+use crate::{Device, Result, Stack, bail, bridge};
 
 pub struct Runner(UniquePtr<bridge::Package>);
 

@@ -37,7 +37,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/runtime.h");
+        include!("torchscope-torch/cpp/runtime.h");
 
         unsafe fn install(
             allocate: fn(usize, &mut bool) -> *mut u8,
@@ -53,7 +53,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/operators.h");
+        include!("torchscope-torch/cpp/operators.h");
 
         type OperatorHandle;
 
@@ -76,7 +76,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/tensors.h");
+        include!("torchscope-torch/cpp/tensors.h");
 
         type RawTensor;
         type WeakStorage;
@@ -118,7 +118,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/values.h");
+        include!("torchscope-torch/cpp/values.h");
 
         type Tag;
         type IValue;
@@ -190,7 +190,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/graphs.h");
+        include!("torchscope-torch/cpp/graphs.h");
 
         type Graph;
         type Block;
@@ -245,7 +245,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/modules.h");
+        include!("torchscope-torch/cpp/modules.h");
 
         type Archive;
         type Meaning;
@@ -285,7 +285,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/devices.h");
+        include!("torchscope-torch/cpp/devices.h");
 
         type Stream;
         type StreamGuard;
@@ -311,7 +311,7 @@ mod ffi {
     }
 
     unsafe extern "C++" {
-        include!("torchscope-engine/cpp/packages.h");
+        include!("torchscope-torch/cpp/packages.h");
 
         type Package;
 

@@ -1,0 +1,35 @@
+//! A safe face on libtorch, and the error type of everything that is built on it.
+//!
+//! `tch` binds the operators on tensors. Everything else goes through the bridge in `cpp/`.
+#![allow(unsafe_code)]
+
+pub mod blas;
+mod bridge;
+mod error;
+pub mod gpu;
+mod graph;
+mod intercept;
+mod module;
+mod operations;
+mod operator;
+mod options;
+mod package;
+pub mod runtime;
+mod storage;
+mod tensor;
+mod types;
+mod value;
+
+pub use bridge::{Block, Function, IValue, Node, Parameter, Schema, Tag, Type, Wire};
+pub use error::{ByteSize, CUDA_OUT_OF_MEMORY, Error, Kind, Result};
+pub use graph::{Executable, Graph};
+pub use intercept::{Arguments, Interceptor, intercept_operators};
+pub use module::{Archive, Global, Globals, Module};
+pub use operations::Arithmetic;
+pub use operator::{Operator, Primitive, RETYPE, register_primitives};
+pub use options::{DType, Device};
+pub use package::Runner;
+pub use storage::WeakStorage;
+pub use tensor::{Lender, Memory, Tensor};
+pub use types::TypeKind;
+pub use value::{Stack, Value};
