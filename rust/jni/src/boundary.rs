@@ -5,13 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::objects::{JByteArray, JClass, JThrowable};
 use jni::{Env, EnvUnowned, JValue, Outcome, jni_sig, jni_str};
-use torchscope_engine::Entered;
+use torchscope_runtime::{Entered, report};
 use torchscope_torch::{Error, Kind};
 
 use crate::logging;
 
 pub enum Failure {
-    Engine(Error),
+    Native(Error),
     Jni(jni::errors::Error),
 }
 
@@ -19,7 +19,7 @@ pub type Result<T> = std::result::Result<T, Failure>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Engine(error)
+        Self::Native(error)
     }
 }
 
@@ -53,7 +53,7 @@ impl<'local> Java<'_, 'local> {
     fn throw(&mut self, failure: Failure) -> Result<()> {
         let error = match failure {
             _ if self.env.exception_check() => return Ok(()),
-            Failure::Engine(error) => error,
+            Failure::Native(error) => error,
             Failure::Jni(jni::errors::Error::JniCall(jni::errors::JniError::NoMemory)) => {
                 Error::new(Kind::MemoryLimit, "The Java heap has no room for the result.")
             }
@@ -83,7 +83,7 @@ pub fn enter<'local, T: Default>(
 ) -> T {
     let outcome = env.with_env(|env| {
         let mut java = Java { env, class };
-        let result = catch_unwind(AssertUnwindSafe(|| body(&mut java)))
+        let result = catch_unwind(AssertUnwindSafe(|| body(&mut java).map_err(with_holders)))
             .unwrap_or_else(|panic| Err(panicked(&*panic)));
         logging::deliver(&mut java);
         result.or_else(|failure| java.throw(failure).map(|()| T::default()))
@@ -95,8 +95,8 @@ pub fn enter<'local, T: Default>(
     }
 }
 
-/// As [`enter`], for a body that uses the engine.
-pub fn engine<'local, T: Default>(
+/// As [`enter`], for a body that uses the runtime.
+pub fn runtime<'local, T: Default>(
     env: EnvUnowned<'local>,
     class: &JClass<'local>,
     body: impl FnOnce(&mut Java<'_, 'local>) -> Result<T>,
@@ -105,6 +105,17 @@ pub fn engine<'local, T: Default>(
         let _entered = Entered::now();
         body(java)
     })
+}
+
+/// By now the refused work has let go of its memory and its locks.
+fn with_holders(failure: Failure) -> Failure {
+    match failure {
+        Failure::Native(error) if error.kind == Kind::MemoryLimit => {
+            let _entered = Entered::now();
+            Error::new(error.kind, error.message + &report::largest_holders()).into()
+        }
+        other => other,
+    }
 }
 
 fn panicked(payload: &(dyn Any + Send)) -> Failure {

@@ -8,9 +8,9 @@ use jni::objects::{
     JByteArray, JByteBuffer, JClass, JIntArray, JLongArray, JObject, JPrimitiveArray, TypeArray,
 };
 use jni::{EnvUnowned, jni_mangle};
-use torchscope_engine::model::{self, ModelOptions, Origin};
-use torchscope_engine::transfer::{self, Direction};
-use torchscope_engine::{self as engine, Handle, Precision, Scope, ScopeOptions, holding, report};
+use torchscope_model::{ModelOptions, Origin, Precision, cuda};
+use torchscope_runtime::transfer::{self, Direction};
+use torchscope_runtime::{self as runtime, Handle, Scope, ScopeOptions, holding, models, report};
 use torchscope_torch::{DType, Device};
 
 use crate::boundary::{self, Java, Result};
@@ -31,7 +31,7 @@ macro_rules! natives {
 natives! { boundary::enter, 'local:
     fn start(_, max_heap: i64, processors: i32) -> () {
         logging::install();
-        Ok(engine::start(engine::Host { max_heap: max_heap as usize, processors: processors as usize })?)
+        Ok(runtime::start(runtime::Host { max_heap: max_heap as usize, processors: processors as usize })?)
     }
 
     fn set_site(java, handle: i64, site: JByteArray<'local>) -> () {
@@ -53,11 +53,11 @@ natives! { boundary::enter, 'local:
     }
 
     fn threads_per_call(_) -> i32 {
-        Ok(engine::threads_per_call() as i32)
+        Ok(runtime::threads_per_call() as i32)
     }
 
     fn set_threads_per_call(_, threads: i32) -> () {
-        engine::set_threads_per_call(threads as usize);
+        runtime::set_threads_per_call(threads as usize);
         Ok(())
     }
 
@@ -70,7 +70,7 @@ natives! { boundary::enter, 'local:
     }
 }
 
-natives! { boundary::engine, 'local:
+natives! { boundary::runtime, 'local:
     fn close(_, handle: i64) -> () {
         Handle(handle).close();
         Ok(())
@@ -89,52 +89,53 @@ natives! { boundary::engine, 'local:
     }
 
     fn set_limit(_, device: i8, bytes: i64) -> () {
-        Ok(engine::set_limit(Device(device), bytes as usize)?)
+        Ok(cuda::set_limit(Device(device), bytes as usize)?)
     }
 
     fn reset_peak(_) -> () {
-        Ok(engine::reset_peaks()?)
+        Ok(cuda::reset_peaks()?)
     }
 
     fn trim(_) -> () {
-        Ok(engine::trim()?)
+        Ok(cuda::trim()?)
     }
 
     fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool, trusts_inputs: bool) -> i64 {
         let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
         let precision = if bfloat16 { Precision::BFloat16 } else { Precision::Full };
-        Ok(model::open(&java.text(&name)?, origin, ModelOptions { device: Device(device), optimize, precision, trusts_inputs })?.0)
+        let (device, concurrent_calls) = (Device(device), runtime::most_concurrent_calls(Device(device)));
+        Ok(models::open(&java.text(&name)?, origin, ModelOptions { device, optimize, precision, trusts_inputs, concurrent_calls })?.0)
     }
 
     fn load_operators(java, library: JByteArray<'local>) -> () {
-        Ok(model::load_operators(&path(java, &library)?)?)
+        Ok(torchscope_model::load_operators(&path(java, &library)?)?)
     }
 
     fn keep_model(_, scope: i64, model: i64) -> i64 {
-        Ok(model::keep(Handle(scope), Handle(model))?.0)
+        Ok(models::keep(Handle(scope), Handle(model))?.0)
     }
 
     fn describe(java, model: i64) -> JByteArray<'local> {
-        java.reply(model::describe(Handle(model))?)
+        java.reply(models::describe(Handle(model))?)
     }
 
     fn extra_file(java, model: i64, name: JByteArray<'local>) -> JByteArray<'local> {
         let name = java.text(&name)?;
-        java.reply(model::extra_file(Handle(model), &name)?)
+        java.reply(models::extra_file(Handle(model), &name)?)
     }
 
     fn call(java, model: i64, scope: i64, request: JByteArray<'local>) -> JByteArray<'local> {
         let request = java.bytes(&request)?;
-        java.reply(engine::call::call(Handle(model), Handle(scope), &request)?)
+        java.reply(runtime::call::call(Handle(model), Handle(scope), &request)?)
     }
 
     fn attribute(java, model: i64, scope: i64, path: JByteArray<'local>) -> JByteArray<'local> {
         let path = java.text(&path)?;
-        java.reply(engine::call::attribute(Handle(model), Handle(scope), &path)?)
+        java.reply(runtime::call::attribute(Handle(model), Handle(scope), &path)?)
     }
 
     fn fields(java, handle: i64, leaf: i32) -> JByteArray<'local> {
-        java.reply(engine::call::fields(Handle(handle), leaf as usize)?)
+        java.reply(runtime::call::fields(Handle(handle), leaf as usize)?)
     }
 
     fn keep(java, scope: i64, handle: i64, leaves: JIntArray<'local>) -> i64 {

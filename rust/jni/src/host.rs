@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use jni::objects::{JByteBuffer, JObject, JPrimitiveArray, TypeArray};
 use jni::{JValue, jni_sig, jni_str};
-use torchscope_engine::transfer::{Direction, Host};
+use torchscope_runtime::transfer::{Direction, Host};
 use torchscope_torch::{DType, Error, Kind, Memory, Tensor};
 
 use crate::boundary::{Failure, Java, Result};

@@ -1,0 +1,34 @@
+//! One interface over three formats: TorchScript, `torch.export` archives and AOTInductor packages.
+//!
+//! It loads a model, guards its operators, optimises its graph and runs its methods. It knows nothing
+//! of handles, scopes or which thread runs a call.
+
+pub mod cuda;
+mod export;
+pub mod footprint;
+mod guards;
+mod history;
+mod kernels;
+mod model;
+pub mod overhead;
+mod package;
+mod passes;
+mod structure;
+
+use once_cell::sync::OnceCell;
+use torchscope_torch::{Result, runtime};
+
+pub use history::{History, InputSize};
+pub use kernels::Precision;
+pub use model::{Guarded, Method, Model, ModelOptions, Origin, StateLock, load_operators};
+
+/// Gives libtorch our allocator, guards and operators. Only the first call has an effect.
+pub fn install() -> Result<()> {
+    static INSTALLED: OnceCell<()> = OnceCell::new();
+    INSTALLED.get_or_try_init(|| {
+        runtime::install(overhead::release_dead);
+        guards::install()?;
+        passes::install(&export::PRIMITIVES)
+    })?;
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! A method that is ready to run.
+
+use std::fmt;
+
+use cxx::UniquePtr;
+use torchscope_torch as torch;
+use torchscope_torch::{Device, Error, Executable, Function, Kind, Result, Stack, Type, Value};
+
+use super::StateLock;
+use crate::cuda::Placement;
+use crate::history::History;
+use crate::package::Package;
+use crate::passes::Prepared;
+use crate::{cuda, export, kernels, overhead, passes};
+
+pub struct Method {
+    pub name: String,
+    /// Without `self`.
+    pub parameters: Vec<Parameter>,
+    pub writes_state: bool,
+    pub history: History,
+    placement: Placement,
+    pub return_type: String,
+    body: Body,
+    /// For an exported program, whose graph takes and returns flat lists.
+    signature: Option<export::Signature>,
+}
+
+enum Body {
+    Script { executable: Executable, _kernels: Vec<kernels::Registration> },
+    Package(Package),
+}
+
+pub struct Parameter {
+    pub name: String,
+    pub type_of: UniquePtr<Type>,
+    pub default: Option<Value>,
+    pub annotation: String,
+}
+
+impl Method {
+    pub(crate) fn new(
+        function: &Function,
+        prepared: Prepared,
+        placement: Placement,
+    ) -> Result<Self> {
+        let schema = function.schema()?;
+        let return_types: Vec<_> =
+            schema.returns().map(|result| result.type_of().to_string()).collect();
+        Ok(Self {
+            name: function.name().into(),
+            parameters: schema.parameters().skip(1).map(Parameter::new).collect(),
+            writes_state: prepared.effects.writes_state,
+            history: History::new(
+                !prepared.effects.fills_thread_caches && !placement.device.is_cuda(),
+            ),
+            placement,
+            return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
+            body: Body::Script {
+                executable: prepared.graph.emit(function.name())?,
+                _kernels: prepared.kernels,
+            },
+            signature: None,
+        })
+    }
+
+    pub(crate) fn of_package(model: &str, package: Package, device: Device) -> Self {
+        // The package checks the arguments itself.
+        let parameter = |(name, structure): &(String, _)| Parameter {
+            name: name.clone(),
+            type_of: Type::any(),
+            annotation: ToString::to_string(structure),
+            default: None,
+        };
+        Self {
+            name: if model == "model" { "forward" } else { model }.into(),
+            parameters: match &package.inputs {
+                Some(inputs) => Parameter::all_of(inputs),
+                None => package.parameters.iter().map(parameter).collect(),
+            },
+            writes_state: package.contract.writes_state,
+            // Compiled loops may ask for threads, whatever the calling thread's team is.
+            history: History::new(false),
+            placement: Placement { device, stream: package.stream },
+            return_type: package.result.to_string(),
+            body: Body::Package(package),
+            signature: None,
+        }
+    }
+
+    /// Makes the method take an exported program's arguments.
+    pub(crate) fn set_signature(&mut self, signature: export::Signature) {
+        self.parameters = Parameter::all_of(&signature.inputs);
+        self.return_type = signature.return_type.clone();
+        self.signature = Some(signature);
+    }
+
+    /// Adds the method's name and signature to the message of a wrong argument.
+    pub fn explain(&self, error: Error) -> Error {
+        error.reword(Kind::Argument, |problem| {
+            format!("{}(): {problem}. Signature: {self}", self.name)
+        })
+    }
+
+    pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
+        kernels::begin_call();
+        let (outcome, growth) = overhead::metered(self.writes_state, || {
+            let outcome = cuda::compute(self.placement, &mut stack, self.writes_state, |stack| {
+                match (&self.body, &self.signature) {
+                    (Body::Script { executable, .. }, None) => executable.run(stack),
+                    (Body::Script { executable, .. }, Some(signature)) => {
+                        signature.call(stack, |flat| executable.run(flat))
+                    }
+                    (Body::Package(package), _) => package.run(stack),
+                }
+            });
+            passes::end_call();
+            outcome
+        });
+        if self.writes_state {
+            state.note_growth(growth);
+        }
+        outcome.map(|()| stack).map_err(|error| self.explain(error))
+    }
+}
+
+impl Parameter {
+    fn new(parameter: &torch::Parameter) -> Self {
+        Self {
+            name: parameter.name().into(),
+            type_of: parameter.type_of().to_owned(),
+            default: parameter.default_value(),
+            annotation: parameter.type_of().to_string(),
+        }
+    }
+
+    /// They take anything, because `inputs` checks the arguments itself.
+    fn all_of(inputs: &export::Inputs) -> Vec<Self> {
+        let parameter = |((name, _), (annotation, default)): (&(String, _), _)| Self {
+            name: name.clone(),
+            type_of: Type::any(),
+            default,
+            annotation,
+        };
+        inputs.parameters.iter().zip(inputs.describe()).map(parameter).collect()
+    }
+
+    pub fn default_text(&self) -> Option<String> {
+        let default = self.default.as_ref()?;
+        Some(match default.as_bytes() {
+            Some(text) => format!("{:?}", String::from_utf8_lossy(text)),
+            None => default.repr().unwrap_or_else(|_| "...".into()),
+        })
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |parameter: &Parameter| {
+            let default = parameter.default_text().map(|text| format!(" = {text}"));
+            format!("{}: {}{}", parameter.name, parameter.annotation, default.unwrap_or_default())
+        };
+        let parameters: Vec<_> = self.parameters.iter().map(describe).collect();
+        write!(out, "{}({}) -> {}", self.name, parameters.join(", "), self.return_type)
+    }
+}
