@@ -27,6 +27,7 @@ val linters = listOf(
     python("ruff", "-m", "ruff", "check"),
     python("ruffFormat", "-m", "ruff", "format", "--check"),
     python("mypy", "-m", "mypy"),
+    python("importCycles", "tests/imports/cycles.py", "rust"),
 )
 tasks.named("check") { dependsOn(linters) }
 val formatPython = python("formatPython", "-m", "ruff", "format")

@@ -8,7 +8,7 @@ use jni::{JValue, jni_sig, jni_str};
 use torchscope_runtime::transfer::{Direction, Host};
 use torchscope_torch::{DType, Error, Kind, Memory, Tensor};
 
-use crate::boundary::{Failure, Java, Result};
+use crate::java::{Failure, Java, Result};
 
 /// A `ByteBuffer` spans less than 2 GiB.
 const WINDOW: usize = 1 << 30;

@@ -6,4 +6,5 @@
 mod boundary;
 mod entry_points;
 mod host;
+mod java;
 mod logging;

@@ -2,13 +2,14 @@
 //!
 //! Records are made on threads that the JVM does not know, so they wait for the next return to Java.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jni::{JValue, jni_sig, jni_str};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
 
-use crate::boundary::{Java, Result};
+use crate::java::{Java, Result};
 
 const MOST_WAITING: usize = 1000;
 

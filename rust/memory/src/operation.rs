@@ -2,57 +2,13 @@
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use scoped_tls::scoped_thread_local;
 
 use crate::budget::Tab;
 use crate::heap::Refuse;
-use crate::{Budget, HEAP, Overhead, PinnedUse};
-
-/// Why memory was not given.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    ProcessLimit { needed: usize, held: usize, limit: usize },
-    Budget { owner: Arc<str>, needed: usize, held: usize, limit: usize },
-    System { needed: usize },
-    Deadline,
-    Cancelled,
-}
-
-/// What binds every operation in one scope.
-#[derive(Default)]
-pub struct Terms {
-    pub deadline: Option<Instant>,
-    pub budgets: Vec<Arc<Budget>>,
-    cancelled: AtomicBool,
-}
-
-impl Terms {
-    pub fn new(deadline: Option<Instant>, budgets: Vec<Arc<Budget>>) -> Self {
-        Self { deadline, budgets, cancelled: AtomicBool::new(false) }
-    }
-
-    pub fn cancel(&self) {
-        self.cancelled.store(true, SeqCst);
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(SeqCst)
-    }
-
-    /// Says whether work may go on.
-    pub fn check(&self) -> Result<(), Refusal> {
-        if self.is_cancelled() {
-            Err(Refusal::Cancelled)
-        } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            Err(Refusal::Deadline)
-        } else {
-            Ok(())
-        }
-    }
-}
+use crate::{HEAP, Overhead, PinnedUse, Refusal, Terms};
 
 scoped_thread_local!(static CURRENT: Operation);
 

@@ -7,6 +7,7 @@ mod activation;
 mod attention;
 mod convolution;
 mod fold;
+mod geometry;
 mod gpu;
 mod layer;
 mod layout;
@@ -24,8 +25,9 @@ use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 pub(crate) use activation::Activation;
 pub(crate) use attention::ATTENTION;
-pub(crate) use convolution::{CONVOLUTION, Geometry, LAYOUT_AFTER_CONVOLUTION};
+pub(crate) use convolution::{CONVOLUTION, LAYOUT_AFTER_CONVOLUTION};
 pub(crate) use fold::Norm;
+pub(crate) use geometry::Geometry;
 pub use layer::Precision;
 pub(crate) use layer::{Layer, Parameters};
 pub(crate) use layout::{Layout, broadcasts_into, fits_both_layouts};

@@ -2,12 +2,12 @@
 
 use torchscope_torch::{DType, Device, Operator, Result, Tensor, Value};
 
-use super::convolution::Geometry;
+use super::Layout;
 use super::fold::{Fold, Norm};
+use super::geometry::Geometry;
 use super::magnitude::Growth;
 use super::packing::{Packer, Weight};
 use super::padding::Padding;
-use super::{Layout, linear};
 use crate::footprint::{Footprint, Storage};
 
 /// The arithmetic that a model's layers may use.
@@ -30,6 +30,11 @@ pub(crate) struct Parameters {
 
 /// With fewer weights than this, converting a linear layer's input costs more than bfloat16 saves.
 const FEW_WEIGHTS: usize = 1 << 16;
+
+/// With fewer weights than this, starting oneDNN costs more than it can save.
+pub(super) fn is_worth_onednn(weights: i64) -> bool {
+    weights >= 1 << 17
+}
 
 pub(crate) struct Layer {
     pub(super) weight: Weight,
@@ -156,7 +161,7 @@ impl Layer {
     }
 
     pub fn may_use_onednn(&self) -> bool {
-        self.is_convolution() || linear::may_use_onednn(self.sizes.iter().product())
+        self.is_convolution() || is_worth_onednn(self.sizes.iter().product())
     }
 
     pub fn has_folded_norm(&self) -> bool {

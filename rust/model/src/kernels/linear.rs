@@ -4,6 +4,7 @@ use once_cell::sync::Lazy;
 use torchscope_memory::Operation;
 use torchscope_torch::{DType, Device, Operator, Primitive, Result, Tensor, blas};
 
+use super::layer::is_worth_onednn;
 use super::{Activation, Fused, Layer, Operands, gpu, is_float_vector};
 
 pub(crate) static LINEAR: Primitive = Primitive {
@@ -26,14 +27,9 @@ static MKL_IS_HELD_BACK: Lazy<bool> = Lazy::new(|| {
 /// part of its time, and it would copy the bias on one thread too.
 const FEW_ELEMENTS: i64 = 1 << 15;
 
-/// With fewer weights than this, starting oneDNN costs more than it can save.
-pub(super) fn may_use_onednn(weights: i64) -> bool {
-    weights >= 1 << 17
-}
-
 /// MKL packs the weight anew in every call, which few rows cannot pay for.
 fn prefers_onednn(rows: i64, weights: i64) -> bool {
-    if !may_use_onednn(weights) {
+    if !is_worth_onednn(weights) {
         false
     } else if *MKL_IS_HELD_BACK {
         rows.saturating_mul(weights) >= 1 << 20

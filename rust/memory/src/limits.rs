@@ -1,0 +1,40 @@
+//! The deadline and the budgets that a scope's work runs under.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
+
+use crate::{Budget, Refusal};
+
+/// What binds every operation in one scope.
+#[derive(Default)]
+pub struct Terms {
+    pub deadline: Option<Instant>,
+    pub budgets: Vec<Arc<Budget>>,
+    cancelled: AtomicBool,
+}
+
+impl Terms {
+    pub fn new(deadline: Option<Instant>, budgets: Vec<Arc<Budget>>) -> Self {
+        Self { deadline, budgets, cancelled: AtomicBool::new(false) }
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, SeqCst);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(SeqCst)
+    }
+
+    /// Says whether work may go on.
+    pub fn check(&self) -> Result<(), Refusal> {
+        if self.is_cancelled() {
+            Err(Refusal::Cancelled)
+        } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            Err(Refusal::Deadline)
+        } else {
+            Ok(())
+        }
+    }
+}
