@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use torchscope_platform::PAGE;
 
-use crate::budget::Tab;
+use crate::budget::WorkingMemory;
 use crate::heap::{Refuse, Size};
 use crate::runs::Run;
 use crate::{HEAP, Operation, PINNED, Refusal};
@@ -23,12 +23,12 @@ const PINNED_COST: usize = 0;
 struct Header {
     base: usize,
     size: Size,
-    tab: Option<Arc<Tab>>,
+    working: Option<Arc<WorkingMemory>>,
 }
 
 const _: () = assert!(size_of::<Header>() <= ALIGNMENT);
 
-/// Allocates under the terms of this thread's [`Operation`], if there is one.
+/// Allocates under the limits of this thread's [`Operation`], if there is one.
 ///
 /// `may_refuse` says whether the caller can unwind. Where it cannot, a block that breaks a limit is
 /// granted, and the operation fails at its next chance.
@@ -37,16 +37,16 @@ pub fn allocate(bytes: usize, may_refuse: impl Fn() -> bool) -> Result<NonNull<u
         Operation::fail_current(&refusal);
         if may_refuse() { Err(refusal) } else { Ok(()) }
     };
-    let tab = Operation::charge_current(bytes, &mut refuse)?;
+    let working = Operation::charge_current(bytes, &mut refuse)?;
     let (base, size) = obtain(bytes, &mut refuse).inspect_err(|refusal| {
         Operation::fail_current(refusal);
-        tab.iter().for_each(|tab| tab.credit(bytes));
+        working.iter().for_each(|working| working.credit(bytes));
     })?;
     let data = (base + size_of::<Header>()).next_multiple_of(ALIGNMENT);
     let data = ptr::with_exposed_provenance_mut::<u8>(data);
     // SAFETY: `obtain` left room for the header and the padding, and the data's address is above 0.
     unsafe {
-        data.cast::<Header>().sub(1).write(Header { base, size, tab });
+        data.cast::<Header>().sub(1).write(Header { base, size, working });
         Ok(NonNull::new_unchecked(data))
     }
 }
@@ -89,9 +89,9 @@ fn whole_pages(requested: usize) -> usize {
 /// `data` came from [`allocate`], and is not used again.
 pub unsafe fn free(data: NonNull<u8>) {
     // SAFETY: `allocate` wrote a header here, and it is read once.
-    let Header { base, size, tab } = unsafe { data.cast::<Header>().sub(1).read() };
-    if let Some(tab) = tab {
-        tab.credit(size.requested);
+    let Header { base, size, working } = unsafe { data.cast::<Header>().sub(1).read() };
+    if let Some(working) = working {
+        working.credit(size.requested);
     }
     if size.real == PINNED_COST {
         HEAP.discharge(size);
@@ -108,7 +108,7 @@ pub unsafe fn free(data: NonNull<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Budget, PinnedMemory, PinnedUse, Terms};
+    use crate::{Budget, Limits, PinnedMemory, PinnedUse};
     use std::time::Instant;
 
     struct Block(NonNull<u8>);
@@ -126,9 +126,9 @@ mod tests {
         }
     }
 
-    fn limited(limit: usize) -> (Arc<Budget>, Arc<Terms>) {
+    fn limited(limit: usize) -> (Arc<Budget>, Arc<Limits>) {
         let budget = Arc::new(Budget::new("test".into(), limit));
-        (budget.clone(), Arc::new(Terms::new(None, vec![budget])))
+        (budget.clone(), Arc::new(Limits::new(None, vec![budget])))
     }
 
     #[test]
@@ -149,8 +149,8 @@ mod tests {
 
     #[test]
     fn a_budget_covers_working_memory_until_the_operation_ends() {
-        let (budget, terms) = limited(1000);
-        let outcome = Operation::run(&terms, || {
+        let (budget, limits) = limited(1000);
+        let outcome = Operation::run(&limits, || {
             drop(Block::new(900).unwrap());
             let kept = Block::new(600).unwrap();
             assert_eq!(budget.used(), 600);
@@ -182,8 +182,8 @@ mod tests {
             let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(PAGE);
             Some(PinnedMemory { address, owner: Box::new(memory) })
         });
-        let (budget, terms) = limited(3 * LARGE);
-        Operation::run(&terms, || {
+        let (budget, limits) = limited(3 * LARGE);
+        Operation::run(&limits, || {
             let pinned = |bytes| Operation::pinned(PinnedUse::Staging, || Block::new(bytes));
             let blocks = [pinned(LARGE), pinned(LARGE - 1), Block::new(LARGE)].map(Result::unwrap);
             let is_pinned = blocks.each_ref().map(|block| PINNED.contains(block.0.addr().get()));
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn deadlines_and_cancellation_refuse() {
-        let late = Arc::new(Terms::new(Some(Instant::now()), vec![]));
+        let late = Arc::new(Limits::new(Some(Instant::now()), vec![]));
         assert_eq!(Operation::run(&late, || Block::new(1).err()).value, Some(Refusal::Deadline));
         late.cancel();
         assert_eq!(Operation::run(&late, || Block::new(1).err()).value, Some(Refusal::Cancelled));

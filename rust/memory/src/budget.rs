@@ -109,13 +109,13 @@ impl Budget {
 }
 
 /// The blocks that one operation has allocated and not freed. Each block points back at it.
-pub(crate) struct Tab {
+pub(crate) struct WorkingMemory {
     budgets: Vec<Arc<Budget>>,
     /// `None` once settled: blocks that outlive the operation are then someone else's to count.
     live: Mutex<Option<usize>>,
 }
 
-impl Tab {
+impl WorkingMemory {
     pub fn new(budgets: Vec<Arc<Budget>>) -> Self {
         Self { budgets, live: Mutex::new(Some(0)) }
     }
@@ -149,7 +149,7 @@ impl Tab {
         }
     }
 
-    /// Ends the tab, and returns the bytes that were still live.
+    /// Stops counting, and returns the bytes that were still live.
     pub fn settle(&self) -> usize {
         let live = self.live.lock().take().unwrap_or(0);
         refund(&self.budgets, live);
@@ -184,8 +184,8 @@ mod tests {
     #[test]
     fn a_refused_charge_leaves_no_budget_charged() {
         let [wide, narrow] = [100, 10].map(|limit| Arc::new(Budget::new("test".into(), limit)));
-        let tab = Tab::new(vec![wide.clone(), narrow]);
-        assert!(matches!(tab.charge(50, 0), Err(Refusal::Budget { limit: 10, .. })));
-        assert_eq!((wide.used(), tab.settle()), (0, 0));
+        let working = WorkingMemory::new(vec![wide.clone(), narrow]);
+        assert!(matches!(working.charge(50, 0), Err(Refusal::Budget { limit: 10, .. })));
+        assert_eq!((wide.used(), working.settle()), (0, 0));
     }
 }

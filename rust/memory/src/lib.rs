@@ -17,7 +17,7 @@ mod runs;
 pub use block::{ALIGNMENT, LARGE, allocate, free};
 pub use budget::Budget;
 pub use heap::{Booking, Figures, HEAP, Heap};
-pub use limits::Terms;
+pub use limits::Limits;
 pub use operation::{Operation, Outcome, fail_allocation};
 pub use overhead::Overhead;
 pub use pinned::{PINNED, PinnedMemory, PinnedPool, PinnedUse};

@@ -8,13 +8,13 @@ use crate::{Budget, Refusal};
 
 /// What binds every operation in one scope.
 #[derive(Default)]
-pub struct Terms {
+pub struct Limits {
     pub deadline: Option<Instant>,
     pub budgets: Vec<Arc<Budget>>,
     cancelled: AtomicBool,
 }
 
-impl Terms {
+impl Limits {
     pub fn new(deadline: Option<Instant>, budgets: Vec<Arc<Budget>>) -> Self {
         Self { deadline, budgets, cancelled: AtomicBool::new(false) }
     }

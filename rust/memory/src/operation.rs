@@ -1,4 +1,4 @@
-//! The terms under which a thread allocates, and the record of why it was refused.
+//! The limits under which a thread allocates, and the record of why it was refused.
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use scoped_tls::scoped_thread_local;
 
-use crate::budget::Tab;
+use crate::budget::WorkingMemory;
 use crate::heap::Refuse;
-use crate::{HEAP, Overhead, PinnedUse, Refusal, Terms};
+use crate::{HEAP, Limits, Overhead, PinnedUse, Refusal};
 
 scoped_thread_local!(static CURRENT: Operation);
 
 /// One piece of work on one thread. libtorch rewraps the exception that a refusal becomes, and may
 /// even swallow it, so the cause is kept here.
 pub struct Operation {
-    terms: Arc<Terms>,
-    tab: Option<Arc<Tab>>,
+    limits: Arc<Limits>,
+    working: Option<Arc<WorkingMemory>>,
     exempt: Cell<bool>,
     headroom: Cell<usize>,
     pinned_use: Cell<Option<PinnedUse>>,
@@ -33,17 +33,18 @@ pub struct Outcome<T> {
 }
 
 impl Operation {
-    /// Runs `work` with this thread's allocations bound by `terms`.
-    pub fn run<T>(terms: &Arc<Terms>, work: impl FnOnce() -> T) -> Outcome<T> {
-        let tab = (!terms.budgets.is_empty()).then(|| Tab::new(terms.budgets.clone()));
-        Self::new(terms.clone(), tab).enter(work)
+    /// Runs `work` with this thread's allocations bound by `limits`.
+    pub fn run<T>(limits: &Arc<Limits>, work: impl FnOnce() -> T) -> Outcome<T> {
+        let working =
+            (!limits.budgets.is_empty()).then(|| WorkingMemory::new(limits.budgets.clone()));
+        Self::new(limits.clone(), working).enter(work)
     }
 
     /// Runs `work` bound by the process limit alone, and also returns the bytes that it left live.
     pub fn measure<T>(work: impl FnOnce() -> T) -> (Outcome<T>, usize) {
-        let operation = Self::new(Arc::default(), Some(Tab::new(Vec::new())));
+        let operation = Self::new(Arc::default(), Some(WorkingMemory::new(Vec::new())));
         let outcome = operation.enter(work);
-        (outcome, operation.tab.as_ref().map_or(0, |tab| tab.settle()))
+        (outcome, operation.working.as_ref().map_or(0, |working| working.settle()))
     }
 
     /// Runs `work` without charging the current operation's budgets, for memory that is not its own.
@@ -57,15 +58,15 @@ impl Operation {
     /// Lets `work` pass the current operation's budgets by `bytes` for a while. What it leaves
     /// behind must fit them, or the operation fails.
     pub fn with_headroom<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-        let Some(Some(tab)) = Self::with_current(|operation| operation.tab.clone()) else {
+        let Some(Some(working)) = Self::with_current(|operation| operation.working.clone()) else {
             return work();
         };
-        let live_before = tab.live();
+        let live_before = working.live();
         Self::with_current(|operation| operation.headroom.set(bytes));
         let value = work();
         Self::with_current(|operation| operation.headroom.set(0));
-        let left_behind = tab.live().saturating_sub(live_before);
-        if let Some(refusal) = tab.overdraft(left_behind) {
+        let left_behind = working.live().saturating_sub(live_before);
+        if let Some(refusal) = working.overdraft(left_behind) {
             Self::fail_current(&refusal);
         }
         value
@@ -90,7 +91,7 @@ impl Operation {
         (work(), total().wrapping_sub(before))
     }
 
-    /// Checks the current operation's terms as an allocation would, and records a refusal.
+    /// Checks the current operation's limits as an allocation would, and records a refusal.
     pub fn must_stop() -> bool {
         let stop = Self::with_current(|operation| operation.check()).and_then(Result::err);
         stop.inspect(Self::fail_current).is_some()
@@ -98,20 +99,20 @@ impl Operation {
 
     /// An empty charge against the current operation's limits.
     pub fn overhead() -> Overhead {
-        Self::with_current(|operation| Overhead::under(&operation.terms)).unwrap_or_default()
+        Self::with_current(|operation| Overhead::under(&operation.limits)).unwrap_or_default()
     }
 
     /// Whether a forced charge has taken the current operation past one of its limits.
     pub fn is_over_limit() -> bool {
         let is_overdrawn =
-            |operation: &Self| operation.terms.budgets.iter().any(|budget| budget.is_overdrawn());
+            |operation: &Self| operation.limits.budgets.iter().any(|budget| budget.is_overdrawn());
         HEAP.is_over_limit() || Self::with_current(is_overdrawn) == Some(true)
     }
 
-    fn new(terms: Arc<Terms>, tab: Option<Tab>) -> Self {
+    fn new(limits: Arc<Limits>, working: Option<WorkingMemory>) -> Self {
         Self {
-            terms,
-            tab: tab.map(Arc::new),
+            limits,
+            working: working.map(Arc::new),
             exempt: Cell::new(false),
             headroom: Cell::new(0),
             pinned_use: Cell::new(None),
@@ -139,36 +140,38 @@ impl Operation {
         Self::with_current(|operation| operation.refusal.set(refusal.clone()).ok());
     }
 
-    /// Checks the terms for a new block, and returns the tab that it was charged to.
+    /// Checks the limits for a new block, and returns the working memory that it was charged to.
     pub(crate) fn charge_current(
         bytes: usize,
         refuse: &mut Refuse,
-    ) -> Result<Option<Arc<Tab>>, Refusal> {
+    ) -> Result<Option<Arc<WorkingMemory>>, Refusal> {
         Self::with_current(|operation| operation.charge(bytes))
             .unwrap_or(Ok(None))
             .or_else(|refusal| refuse(refusal).map(|()| None))
     }
 
     fn check(&self) -> Result<(), Refusal> {
-        self.refusal.get().map_or_else(|| self.terms.check(), |earlier| Err(earlier.clone()))
+        self.refusal.get().map_or_else(|| self.limits.check(), |earlier| Err(earlier.clone()))
     }
 
-    fn charge(&self, bytes: usize) -> Result<Option<Arc<Tab>>, Refusal> {
+    fn charge(&self, bytes: usize) -> Result<Option<Arc<WorkingMemory>>, Refusal> {
         self.check()?;
         if injected_fault_is_due() {
             return Err(Refusal::System { needed: bytes });
         }
         self.largest_block.set(self.largest_block.get().max(bytes));
         self.allocated.set(self.allocated.get().wrapping_add(bytes));
-        let tab = self.tab.as_ref().filter(|_| !self.exempt.get());
-        tab.map(|tab| tab.charge(bytes, self.headroom.get()).map(|()| tab.clone())).transpose()
+        let working = self.working.as_ref().filter(|_| !self.exempt.get());
+        working
+            .map(|working| working.charge(bytes, self.headroom.get()).map(|()| working.clone()))
+            .transpose()
     }
 }
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        if let Some(tab) = &self.tab {
-            tab.settle();
+        if let Some(working) = &self.working {
+            working.settle();
         }
     }
 }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use crate::heap::Size;
-use crate::{Budget, HEAP, Refusal, Terms};
+use crate::{Budget, HEAP, Limits, Refusal};
 
 /// Counts bytes against the limits for as long as it lives. They are never outstanding.
 #[derive(Default)]
 pub struct Overhead {
     bytes: usize,
     /// `None` where only the process limit applies.
-    terms: Option<Arc<Terms>>,
+    limits: Option<Arc<Limits>>,
 }
 
 impl Overhead {
-    /// Nothing yet, against the process limit and the budgets of `terms`.
-    pub fn under(terms: &Arc<Terms>) -> Self {
-        Self { bytes: 0, terms: (!terms.budgets.is_empty()).then(|| terms.clone()) }
+    /// Nothing yet, against the process limit and the budgets of `limits`.
+    pub fn under(limits: &Arc<Limits>) -> Self {
+        Self { bytes: 0, limits: (!limits.budgets.is_empty()).then(|| limits.clone()) }
     }
 
     pub fn bytes(&self) -> usize {
@@ -34,7 +34,7 @@ impl Overhead {
     }
 
     fn change(&mut self, bytes: usize, may_refuse: bool) -> Result<(), Refusal> {
-        let budgets = self.terms.as_ref().map_or(&[][..], |terms| &terms.budgets);
+        let budgets = self.limits.as_ref().map_or(&[][..], |limits| &limits.budgets);
         let size = Size { requested: 0, real: bytes.abs_diff(self.bytes) };
         let refund = |budgets: &[Arc<Budget>]| {
             budgets.iter().for_each(|budget| budget.remove_overhead(size.real))
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn a_budget_counts_what_is_beyond_its_allowance() {
         let budget = Arc::new(Budget::new("test".into(), 100 * KIB));
-        let mut overhead = Overhead::under(&Arc::new(Terms::new(None, vec![budget.clone()])));
+        let mut overhead = Overhead::under(&Arc::new(Limits::new(None, vec![budget.clone()])));
         overhead.resize(256 * KIB).unwrap();
         assert_eq!(budget.used(), 0);
         overhead.resize(300 * KIB).unwrap();

@@ -66,7 +66,7 @@ impl Fused {
     /// Finishes a layer's own output with PyTorch's operators.
     fn finish(&self, mut output: Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
         if let Some(other) = addend {
-            let fits = output.is_plain() && is_plain_float(other, output.sizes()?);
+            let fits = output.is_contiguous_on_cpu() && is_contiguous_float(other, output.sizes()?);
             output = match self.sum {
                 Some(Sum::OtherFirst) if !fits => other.f_add(&output),
                 Some(Sum::OtherSecond) if !fits => output.f_add(other),
@@ -84,8 +84,10 @@ pub(crate) fn is_float_vector(tensor: &Tensor, len: i64, device: Device) -> bool
         && tensor.sizes().is_ok_and(|own| own == [len])
 }
 
-fn is_plain_float(tensor: &Tensor, sizes: &[i64]) -> bool {
-    tensor.is_cpu_float() && tensor.is_plain() && tensor.sizes().is_ok_and(|own| own == sizes)
+fn is_contiguous_float(tensor: &Tensor, sizes: &[i64]) -> bool {
+    tensor.is_cpu_float()
+        && tensor.is_contiguous_on_cpu()
+        && tensor.sizes().is_ok_and(|own| own == sizes)
 }
 
 /// A graph can hold only constants, so it names its kernels by their keys here.

@@ -17,7 +17,7 @@ mod layout;
 mod nesting;
 mod patterns;
 mod scalars;
-mod ties;
+mod state_aliases;
 mod weights;
 
 use std::collections::{HashMap, HashSet};

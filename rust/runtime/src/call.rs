@@ -25,7 +25,7 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
     let mut request = Reader(request);
     let index = model.method_index(request.text()?)?;
     let method = &model.methods[index];
-    let mut charge = Overhead::under(&scope.terms);
+    let mut charge = Overhead::under(&scope.limits);
     let arguments = Arguments::read(&mut request, &mut |bytes| scope.charge(&mut charge, bytes))?;
     let size = arguments.size;
     let objects =
@@ -33,12 +33,12 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
     let stack = bind::bind(&model, method, arguments, &scope)?;
 
     // Held until the result is written out, because the result may be part of the model's state.
-    let _turn = model
+    let _guard = model
         .state()
-        .acquire(method.writes_state, &scope.terms)
+        .acquire(method.writes_state, &scope.limits)
         .map_err(|cause| refusal::explain(&cause, &scope))?;
     let results: Result<Stack> = if method.history.is_tiny(size) {
-        schedule::run_here(&method.history, size, &scope.terms, &scope, || {
+        schedule::run_here(&method.history, size, &scope.limits, &scope, || {
             method.run(stack, model.state())
         })
     } else {
@@ -47,7 +47,7 @@ pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
             model.device,
             &method.history,
             size,
-            &scope.terms,
+            &scope.limits,
             &scope,
             move || model.methods[index].run(stack, model.state()),
         )
@@ -72,7 +72,7 @@ fn recount_state(model: &Model, objects: &[Arc<Guarded>], scope: &Scope) {
     model.root.recount_containers();
     for object in objects {
         object.recount_containers();
-        for budget in &scope.terms.budgets {
+        for budget in &scope.limits.budgets {
             budget.resize(
                 object.value.identity(),
                 object.cost(Footprint::of_value(&object.value).bytes()),
@@ -84,9 +84,9 @@ fn recount_state(model: &Model, objects: &[Arc<Guarded>], scope: &Scope) {
 /// Replies with a copy of the attribute at a dotted path.
 pub fn attribute(model: Handle, scope: Handle, path: &str) -> Result<Vec<u8>> {
     let (model, scope) = (models::of(model)?, Scope::of(scope)?);
-    let _turn = model
+    let _guard = model
         .state()
-        .acquire(false, &scope.terms)
+        .acquire(false, &scope.limits)
         .map_err(|cause| refusal::explain(&cause, &scope))?;
     Reply::of_value(&model, &scope, &*model.attribute(path)?, Sharing::Never)
 }
@@ -96,6 +96,6 @@ pub fn fields(handle: Handle, number: usize) -> Result<Vec<u8>> {
     let Leaf::Object(object) = holding::leaf_of(handle, number)? else {
         bail!(Internal, "a tensor has no fields")
     };
-    let _turn = object.lock.read();
+    let _guard = object.lock.read();
     Reply::of_fields(handle, number, &object)
 }

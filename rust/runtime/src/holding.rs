@@ -121,5 +121,5 @@ pub fn release(handle: Handle, mut numbers: Vec<usize>) {
 }
 
 fn hold(scope: &Scope, leaf: Leaf) -> Result<Held> {
-    Held::new(&scope.terms, leaf).map_err(|cause| refusal::explain(&cause, scope))
+    Held::new(&scope.limits, leaf).map_err(|cause| refusal::explain(&cause, scope))
 }

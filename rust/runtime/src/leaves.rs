@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use torchscope_memory::{Budget, Refusal, Terms};
+use torchscope_memory::{Budget, Limits, Refusal};
 use torchscope_model::footprint::Footprint;
 use torchscope_model::{Guarded, overhead};
 use torchscope_torch::Tensor;
@@ -100,9 +100,9 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    pub fn new(terms: &Terms, leaf: Leaf) -> Result<Self, Refusal> {
+    pub fn new(limits: &Limits, leaf: Leaf) -> Result<Self, Refusal> {
         let mut held = Self { leaf, charges: Vec::new() };
-        for budget in &terms.budgets {
+        for budget in &limits.budgets {
             let footprint = held.leaf.footprint();
             let costs = match &held.leaf {
                 // Its tensors come and go, so an object is charged as one, and again after each call.

@@ -20,7 +20,7 @@ pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
 pub use gate::{most_concurrent_calls, set_threads_per_call, threads_per_call};
 pub(crate) use worker::{on_large_stack, spawn};
 
-use torchscope_memory::Terms;
+use torchscope_memory::Limits;
 use torchscope_model::{History, InputSize};
 use torchscope_torch::{Device, Result};
 
@@ -30,12 +30,12 @@ use crate::refusal;
 pub(crate) fn run_here<T>(
     history: &History,
     size: InputSize,
-    terms: &Arc<Terms>,
+    limits: &Arc<Limits>,
     who: &dyn Display,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let start = Instant::now();
-    let outcome = Operation::run(terms, work);
+    let outcome = Operation::run(limits, work);
     history.record(size, start.elapsed(), &outcome);
     refusal::conclude(outcome, who)
 }
@@ -45,24 +45,24 @@ pub(crate) fn run_on_worker<T: Send + 'static>(
     device: Device,
     history: &History,
     size: InputSize,
-    terms: &Arc<Terms>,
+    limits: &Arc<Limits>,
     who: &dyn Display,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let mut seat = gate::enter(device, terms, || history.expected(size))
+    let mut permit = gate::enter(device, limits, || history.expected(size))
         .map_err(|cause| refusal::explain(&cause, who))?;
-    let (terms, team_size) = (terms.clone(), seat.team_size);
+    let (limits, team_size) = (limits.clone(), permit.team_size);
     let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
-    let (outcome, elapsed, cpu_time) = seat.run(move || {
+    let (outcome, elapsed, cpu_time) = permit.run(move || {
         team::enter(team_size);
         let (start, cpu_time) = (Instant::now(), platform::thread_cpu_time());
-        let outcome = Operation::run(&terms, work);
+        let outcome = Operation::run(&limits, work);
         (outcome, start.elapsed(), platform::thread_cpu_time() - cpu_time)
     })?;
     if spins {
         contention::after_call(team_size, elapsed, cpu_time);
     }
     history.record(size, cpu_time.mul_f64(team_size as f64), &outcome);
-    drop(seat);
+    drop(permit);
     refusal::conclude(outcome, who)
 }

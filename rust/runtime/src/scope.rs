@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use torchscope_memory::{Budget, Operation, Overhead, Terms};
+use torchscope_memory::{Budget, Limits, Operation, Overhead};
 use torchscope_torch::{Error, Kind, Result, bail};
 
 use crate::{refusal, schedule};
@@ -30,7 +30,7 @@ pub struct Scope {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) opened: Instant,
     /// Its own limit and deadline together with those of its ancestors.
-    pub(crate) terms: Arc<Terms>,
+    pub(crate) limits: Arc<Limits>,
     depth: usize,
     /// `None` once closed.
     owned: Mutex<Option<BTreeSet<Handle>>>,
@@ -45,11 +45,11 @@ impl Scope {
             bail!(State, "Scopes nest at most {MAX_NESTING} deep. Open siblings instead.");
         }
         let opened = Instant::now();
-        let inherited = parent.as_ref().map(|parent| &parent.terms);
+        let inherited = parent.as_ref().map(|parent| &parent.limits);
         let own_deadline = options.timeout.and_then(|timeout| opened.checked_add(timeout));
         let deadline =
-            own_deadline.into_iter().chain(inherited.and_then(|terms| terms.deadline)).min();
-        let mut budgets = inherited.map(|terms| terms.budgets.clone()).unwrap_or_default();
+            own_deadline.into_iter().chain(inherited.and_then(|limits| limits.deadline)).min();
+        let mut budgets = inherited.map(|limits| limits.budgets.clone()).unwrap_or_default();
         if let Some(limit) = options.limit {
             let owner = Label(options.name.as_deref()).to_string();
             budgets.push(Arc::new(Budget::new(owner.into(), limit)));
@@ -57,7 +57,7 @@ impl Scope {
         let scope = Resource::Scope(Arc::new(Self {
             name: options.name,
             opened,
-            terms: Arc::new(Terms::new(deadline, budgets)),
+            limits: Arc::new(Limits::new(deadline, budgets)),
             depth,
             owned: Mutex::new(Some(BTreeSet::new())),
         }));
@@ -77,7 +77,7 @@ impl Scope {
 
     /// Takes ownership. If the scope has been closed meanwhile, the resource is freed instead.
     pub(crate) fn adopt(self: &Arc<Self>, resource: Resource) -> Result<Handle> {
-        let mut overhead = Overhead::under(&self.terms);
+        let mut overhead = Overhead::under(&self.limits);
         overhead.resize(resource.overhead()).map_err(|cause| refusal::explain(&cause, self))?;
         let mut owned = self.owned.lock();
         let Some(owned) = owned.as_mut() else { bail!(State, "{self} is closed.") };
@@ -100,7 +100,7 @@ impl Scope {
     }
 
     pub(crate) fn close(&self) {
-        self.terms.cancel();
+        self.limits.cancel();
         schedule::wake_cancelled();
         let owned = self.owned.lock().take();
         for handle in owned.into_iter().flatten() {
@@ -116,7 +116,7 @@ impl Scope {
 
     /// Runs `work`, which allocates for this scope, on this thread.
     pub(crate) fn allocate<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        refusal::conclude(Operation::run(&self.terms, work), self).map_err(|error| {
+        refusal::conclude(Operation::run(&self.limits, work), self).map_err(|error| {
             match error.kind {
                 // Only calls are cancelled. To anything else, the scope is simply closed.
                 Kind::Cancelled => Error::new(Kind::State, format!("{self} is closed.")),

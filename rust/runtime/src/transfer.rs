@@ -140,7 +140,7 @@ impl<H: Host> Transfer<'_, H> {
         if elements.is_empty() {
             return Ok(());
         }
-        if tensor.is_plain() && tensor.dtype() == self.dtype {
+        if tensor.is_contiguous_on_cpu() && tensor.dtype() == self.dtype {
             return self.exchange(tensor, elements);
         }
         let count = tensor.element_count()?;

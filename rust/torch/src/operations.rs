@@ -107,7 +107,7 @@ impl Tensor {
 
     /// The elements of a tensor of integers on any device, in logical order.
     pub fn integers(&self) -> Result<Vec<i64>> {
-        if self.is_plain() && self.dtype() == DType::INT64 {
+        if self.is_contiguous_on_cpu() && self.dtype() == DType::INT64 {
             return self.to_vec();
         }
         let on_host = self.f_to_device(tch::Device::Cpu)?.f_to_kind(tch::Kind::Int64)?;

@@ -115,7 +115,7 @@ impl Tensor {
     }
 
     /// Whether the elements lie in host memory in logical order.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_contiguous_on_cpu(&self) -> bool {
         self.device() == Device::CPU && self.is_row_major()
     }
 
@@ -136,7 +136,7 @@ impl Tensor {
         self.is_strided() && bridge::suggests_channels_last(self.raw())
     }
 
-    /// Some bytes of a tensor that [`Self::is_plain`].
+    /// Some bytes of a tensor that [`Self::is_contiguous_on_cpu`].
     pub fn memory(&self, bytes: Range<usize>) -> Result<Memory<'_>> {
         let all = self.all_memory()?;
         assert!(bytes.start <= bytes.end && bytes.end <= all.len());
@@ -146,7 +146,7 @@ impl Tensor {
     }
 
     fn all_memory(&self) -> Result<NonNull<[u8]>> {
-        if !self.is_plain() {
+        if !self.is_contiguous_on_cpu() {
             bail!(Internal, "the tensor is not contiguous in host memory");
         }
         let len = self.element_count()? * self.dtype().size()?;
@@ -156,14 +156,14 @@ impl Tensor {
         Ok(NonNull::slice_from_raw_parts(data, len))
     }
 
-    /// A copy of the elements of a tensor that [`Self::is_plain`], as `T`s of the same size.
+    /// A copy of the elements of a tensor that [`Self::is_contiguous_on_cpu`], as `T`s of the same size.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let elements = self.typed_memory::<T>()?;
         // SAFETY: each index is within the memory, and any bits are a valid `T`.
         Ok((0..elements.len()).map(|at| unsafe { elements.cast::<T>().add(at).read() }).collect())
     }
 
-    /// The elements of a tensor that [`Self::is_plain`]. Fails if anything else can reach them.
+    /// The elements of a tensor that [`Self::is_contiguous_on_cpu`]. Fails if anything else can reach them.
     pub fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         if !self.is_sole_owner(1) {
             bail!(Internal, "the tensor's elements are shared");

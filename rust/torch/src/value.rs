@@ -197,7 +197,7 @@ impl IValue {
     pub fn type_of(&self) -> Result<UniquePtr<Type>> {
         // A tuple works its type out on first use, with no lock, and may be a model's constant.
         static TUPLE_TYPES: Mutex<()> = Mutex::new(());
-        let _turn = (self.tag() == Tag::Tuple).then(|| TUPLE_TYPES.lock());
+        let _guard = (self.tag() == Tag::Tuple).then(|| TUPLE_TYPES.lock());
         Ok(bridge::type_of(self)?)
     }
 

@@ -51,7 +51,7 @@ pub fn copy_to(source: &Tensor, dtype: DType, device: Device) -> Result<Tensor> 
 
 /// The driver would stage pageable memory itself, for one thread at a time.
 fn needs_staging(source: &Tensor) -> Result<bool> {
-    Ok(source.is_plain()
+    Ok(source.is_contiguous_on_cpu()
         && source.element_count()? * source.dtype().size()? >= LARGE
         && !PINNED.contains(source.memory(0..0)?.as_ptr().addr().get()))
 }

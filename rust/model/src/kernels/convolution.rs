@@ -117,8 +117,9 @@ impl Call {
         };
 
         // Converting on both sides would cost more than the fused kernel saves.
-        let stays_plain = kernel.stands_alone.load(Relaxed) && !self.input.suggests_channels_last();
-        if stays_plain && let Some(weight) = layer.weight.if_plain() {
+        let keeps_layout =
+            kernel.stands_alone.load(Relaxed) && !self.input.suggests_channels_last();
+        if keeps_layout && let Some(weight) = layer.weight.if_unpacked() {
             return Ok((with_pytorch(&self.input, &weight, self.addend.as_ref())?, f64::INFINITY));
         }
 

@@ -25,7 +25,7 @@ impl Convolution<'_> {
     pub fn run(&self) -> Result<(Tensor, f64)> {
         let Self { kernel, geometry, .. } = *self;
         let layer = &*kernel.layer;
-        let (weight, bias) = (layer.weight.plain(layer)?, layer.bias_for_kernel());
+        let (weight, bias) = (layer.weight.unpacked(layer)?, layer.bias_for_kernel());
         let output_dtype =
             if kernel.feeds_only_convolutions.load(Relaxed) { layer.dtype } else { DType::FLOAT32 };
 
@@ -89,7 +89,7 @@ impl Convolution<'_> {
 pub(super) fn linear(layer: &Layer, input: &Tensor, sizes: &[i64]) -> Result<Tensor> {
     static PRODUCT: Operator = Operator::new("aten::mm.dtype");
     let rows: Tensor = input.in_dtype(layer.dtype)?.f_reshape([-1, layer.sizes[1]])?.into();
-    let columns: Tensor = layer.weight.plain(layer)?.f_tr()?.into();
+    let columns: Tensor = layer.weight.unpacked(layer)?.f_tr()?.into();
     let mut output =
         PRODUCT.tensor([rows.into(), columns.into(), i64::from(DType::FLOAT32.0).into()])?;
     if let Some(bias) = &layer.bias {

@@ -131,7 +131,7 @@ impl Layer {
 
     /// The weight in float32 and one of PyTorch's layouts, as a temporary copy if it is not kept so.
     pub(super) fn float_weight(&self) -> Result<Tensor> {
-        self.weight.plain(self)?.in_dtype(DType::FLOAT32)
+        self.weight.unpacked(self)?.in_dtype(DType::FLOAT32)
     }
 
     /// What a call may use beyond its scope's limit while this layer runs. Whether the weight gets
@@ -175,7 +175,7 @@ impl Layer {
     /// A copy of the weight as the file had it, but for any rounding to bfloat16.
     pub fn original_weight(&self) -> Result<Tensor> {
         let mut copy = Tensor::empty(&self.sizes, DType::FLOAT32, Device::CPU)?;
-        copy.f_copy_(&*self.weight.plain(self)?)?;
+        copy.f_copy_(&*self.weight.unpacked(self)?)?;
         self.fold.as_ref().map_or(Ok(()), |fold| fold.undo(&mut copy))?;
         self.in_original_layout(copy.on_device(self.device)?)
     }

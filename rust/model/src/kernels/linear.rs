@@ -62,7 +62,7 @@ fn run(kernel: &Fused, input: &Tensor, addend: Option<Tensor>) -> Result<Tensor>
     } else {
         0
     };
-    let output = if spare > 0 && layer.weight.if_plain().is_none() {
+    let output = if spare > 0 && layer.weight.if_unpacked().is_none() {
         let matrix = input.f_reshape([rows, inputs])?;
         let padded = tch::Tensor::f_cat(&[&matrix, &matrix.f_narrow(0, 0, spare)?], 0)?.into();
         let product = multiply(layer, &padded, rows + spare, &[rows + spare, outputs], fused)?;
@@ -86,7 +86,9 @@ fn multiply(
     layer.weight.run(layer, &[rows], prefers_onednn(rows, outputs * inputs), true, |weight| {
         if weight.is_mkldnn() {
             Ok(with_onednn(layer, input, weight, activation)?.f_view(sizes)?.into())
-        } else if rows.saturating_mul(outputs.max(inputs)) < FEW_ELEMENTS && input.is_plain() {
+        } else if rows.saturating_mul(outputs.max(inputs)) < FEW_ELEMENTS
+            && input.is_contiguous_on_cpu()
+        {
             Activation::apply(activation, with_blas(layer, input, weight, sizes)?)
         } else {
             Activation::apply(activation, with_pytorch(layer, input, weight)?)

@@ -55,12 +55,12 @@ impl Weight {
     }
 
     /// The weight, unless it is packed.
-    pub fn if_plain(&self) -> Option<Tensor> {
+    pub fn if_unpacked(&self) -> Option<Tensor> {
         Some(self.state.lock().tensor.clone()).filter(|tensor| !tensor.is_mkldnn())
     }
 
     /// The weight in PyTorch's layout, as a temporary copy if it is packed.
-    pub fn plain(&self, packer: &impl Packer) -> Result<Tensor> {
+    pub fn unpacked(&self, packer: &impl Packer) -> Result<Tensor> {
         let tensor = self.state.lock().tensor.clone();
         if tensor.is_mkldnn() { packer.unpack(&tensor) } else { Ok(tensor) }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use torchscope_memory::{Operation, Overhead, Refusal, Terms};
+use torchscope_memory::{Limits, Operation, Overhead, Refusal};
 use torchscope_torch::{IValue, Value};
 
 use crate::footprint::{Footprint, Snapshot};
@@ -17,7 +17,7 @@ use crate::overhead;
 pub struct StateLock {
     /// `None` if no method writes, so that calls do not contend even for a read lock.
     lock: Option<RwLock<()>>,
-    door: Mutex<()>,
+    queue: Mutex<()>,
     /// Whether a method may give one of the guarded tensors more elements.
     pub resizes_tensors: bool,
     /// About how many bytes of lists and strings the writing calls have made, all told.
@@ -27,57 +27,57 @@ pub struct StateLock {
 }
 
 #[derive(Default)]
-pub struct Turn<'l> {
+pub struct StateGuard<'l> {
     _shared: Option<RwLockReadGuard<'l, ()>>,
     _exclusive: Option<RwLockWriteGuard<'l, ()>>,
 }
 
 impl StateLock {
     pub fn new(is_needed: bool, resizes_tensors: bool) -> Self {
-        let (lock, door) = (is_needed.then(RwLock::default), Mutex::default());
-        Self { lock, door, resizes_tensors, growth: 0.into(), objects: Mutex::default() }
+        let (lock, queue) = (is_needed.then(RwLock::default), Mutex::default());
+        Self { lock, queue, resizes_tensors, growth: 0.into(), objects: Mutex::default() }
     }
 
     pub fn note_growth(&self, bytes: usize) {
         self.growth.fetch_add(bytes, Relaxed);
     }
 
-    /// Waits for a turn, unless the terms end the wait first.
-    pub fn acquire(&self, to_write: bool, terms: &Terms) -> Result<Turn<'_>, Refusal> {
+    /// Waits for the lock, unless the limits end the wait first.
+    pub fn acquire(&self, to_write: bool, limits: &Limits) -> Result<StateGuard<'_>, Refusal> {
         const POLL: Duration = Duration::from_millis(20);
-        terms.check()?;
-        let Some(lock) = &self.lock else { return Ok(Turn::default()) };
-        // A writer that times out to check its terms would let new readers in, and might never get
-        // its turn. So whoever waits for the lock holds the door meanwhile.
-        let _door = keep_trying(terms, || self.door.try_lock_for(POLL))?;
+        limits.check()?;
+        let Some(lock) = &self.lock else { return Ok(StateGuard::default()) };
+        // A writer that times out to check its limits would let new readers in, and might never get
+        // the lock. So only one thread at a time waits for it, and the others wait for `queue`.
+        let _queue = keep_trying(limits, || self.queue.try_lock_for(POLL))?;
         Ok(if to_write {
-            Turn {
-                _exclusive: Some(keep_trying(terms, || lock.try_write_for(POLL))?),
+            StateGuard {
+                _exclusive: Some(keep_trying(limits, || lock.try_write_for(POLL))?),
                 _shared: None,
             }
         } else {
-            Turn {
-                _shared: Some(keep_trying(terms, || lock.try_read_for(POLL))?),
+            StateGuard {
+                _shared: Some(keep_trying(limits, || lock.try_read_for(POLL))?),
                 _exclusive: None,
             }
         })
     }
 
-    pub fn read(&self) -> Turn<'_> {
-        Turn { _shared: self.lock.as_ref().map(RwLock::read), _exclusive: None }
+    pub fn read(&self) -> StateGuard<'_> {
+        StateGuard { _shared: self.lock.as_ref().map(RwLock::read), _exclusive: None }
     }
 }
 
-fn keep_trying<T>(terms: &Terms, attempt: impl Fn() -> Option<T>) -> Result<T, Refusal> {
+fn keep_trying<T>(limits: &Limits, attempt: impl Fn() -> Option<T>) -> Result<T, Refusal> {
     loop {
         match attempt() {
             Some(guard) => return Ok(guard),
-            None => terms.check()?,
+            None => limits.check()?,
         }
     }
 }
 
-/// A module or object, which may be looked into only during a [`Turn`].
+/// A module or object, which may be looked into only under a [`StateGuard`].
 pub struct Guarded {
     pub value: Value,
     pub lock: Arc<StateLock>,
@@ -103,7 +103,7 @@ impl Containers {
 }
 
 impl Guarded {
-    /// The caller has a turn, or the only reference.
+    /// The caller holds the lock, or the only reference.
     pub fn new(value: Value, lock: Arc<StateLock>) -> Self {
         let mut containers =
             Containers { charge: Overhead::default(), growth: 0, due: Instant::now() };
@@ -116,7 +116,7 @@ impl Guarded {
         }
     }
 
-    /// The one `Guarded` of an object. The caller has a turn.
+    /// The one `Guarded` of an object. The caller holds the lock.
     pub fn of_object(object: &IValue, lock: &Arc<StateLock>) -> Arc<Self> {
         let known = lock.objects.lock().get(&object.identity()).and_then(Weak::upgrade);
         if let Some(known) = known {
@@ -131,13 +131,13 @@ impl Guarded {
     /// Never waits: while a call is changing the state, this is what is left of what was seen last.
     pub fn footprint(&self) -> Footprint {
         let mut last_seen = self.last_seen.lock();
-        if let Some(_turn) = self.lock.lock.as_ref().and_then(RwLock::try_read) {
+        if let Some(_guard) = self.lock.lock.as_ref().and_then(RwLock::try_read) {
             *last_seen = Snapshot::of(&self.value);
         }
         last_seen.still_alive()
     }
 
-    /// Call it after a write, in the same turn. Measuring takes a walk, so most calls skip it.
+    /// Call it after a write, before the lock is released. Measuring takes a walk, so most calls skip it.
     pub fn recount_containers(&self) {
         let (mut containers, growth) = (self.containers.lock(), self.lock.growth.load(Relaxed));
         let has_grown = growth.wrapping_sub(containers.growth) > containers.charge.bytes() / 16;

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use torchscope_torch::{Block, Graph, Module, Node, Result, TypeKind, Wire};
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
-use super::ties::{Tie, tie_of_input, ties_to_state};
+use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
 
 /// The operators that change a list or dict, and not the tensors in it.
 const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert mul pop popitem \
@@ -39,7 +39,7 @@ pub(crate) struct Effects {
 struct Callee {
     name: String,
     /// How each argument relates to state.
-    given: Vec<Option<Tie>>,
+    given: Vec<Option<StateAlias>>,
 }
 
 impl Effects {
@@ -47,7 +47,7 @@ impl Effects {
     pub(super) fn of(graph: &Graph, module: &Module, stays_in_eval: bool) -> Result<Self> {
         let mut effects = Self::default();
         let given: Vec<_> =
-            graph.body().inputs().map(|input| tie_of_input(input.type_of())).collect();
+            graph.body().inputs().map(|input| alias_of_input(input.type_of())).collect();
         let mut pending = effects.add(graph.body(), &given, stays_in_eval)?;
         let mut followed = HashSet::new();
         while let Some(callee) = pending.pop() {
@@ -76,13 +76,13 @@ impl Effects {
     fn add(
         &mut self,
         body: &Block,
-        given: &[Option<Tie>],
+        given: &[Option<StateAlias>],
         stays_in_eval: bool,
     ) -> Result<Vec<Callee>> {
         let is_false = |condition: &Wire| is_false(condition, stays_in_eval);
         let mut nodes = Vec::new();
         reachable(body, &is_false, &mut nodes);
-        let ties = ties_to_state(body, &nodes, given);
+        let state_aliases = aliases_of_state(body, &nodes, given);
         let mut callees = Vec::new();
         for node in nodes {
             let kind = node.kind();
@@ -91,20 +91,20 @@ impl Effects {
                 !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {
                 self.assigned.insert(node.member()?.into());
-                self.writes_state |=
-                    node.input(0).and_then(|owner| ties.get(owner)) == Some(&Tie::Is);
+                self.writes_state |= node.input(0).and_then(|owner| state_aliases.get(owner))
+                    == Some(&StateAlias::Direct);
             } else if is_opaque(node) {
-                self.add_unknown(node, &ties);
+                self.add_unknown(node, &state_aliases);
             } else {
-                callees.extend(Callee::of(node, &ties));
-                self.add_writes(node, &ties, &is_false);
+                callees.extend(Callee::of(node, &state_aliases));
+                self.add_writes(node, &state_aliases, &is_false);
             }
         }
         Ok(callees)
     }
 
-    fn add_unknown(&mut self, node: &Node, ties: &HashMap<&Wire, Tie>) {
-        for input in node.inputs().filter(|input| ties.contains_key(input)) {
+    fn add_unknown(&mut self, node: &Node, state_aliases: &HashMap<&Wire, StateAlias>) {
+        for input in node.inputs().filter(|input| state_aliases.contains_key(input)) {
             self.writes_state = true;
             // What a C++ class keeps is its own, and no result shares it.
             if !is_native_object(input) {
@@ -117,15 +117,17 @@ impl Effects {
     fn add_writes(
         &mut self,
         node: &Node,
-        ties: &HashMap<&Wire, Tie>,
+        state_aliases: &HashMap<&Wire, StateAlias>,
         is_false: &impl Fn(&Wire) -> bool,
     ) {
         let name = base_kind(node).trim_start_matches("aten::");
         let changes_container = CHANGE_CONTAINER.split(' ').any(|known| known == name);
         for written in node.written_inputs().chain(undeclared_writes(node, is_false)) {
             let is_collection = matches!(written.type_of().kind(), TypeKind::List | TypeKind::Dict);
-            match ties.get(written) {
-                Some(Tie::Is) if is_collection && changes_container => self.writes_state = true,
+            match state_aliases.get(written) {
+                Some(StateAlias::Direct) if is_collection && changes_container => {
+                    self.writes_state = true
+                }
                 Some(_) if !(is_collection && changes_container) => {
                     (self.writes_state, self.writes_tensors) = (true, true);
                     // An operator resizes its `out` arguments to fit.
@@ -139,13 +141,14 @@ impl Effects {
 }
 
 impl Callee {
-    fn of(node: &Node, ties: &HashMap<&Wire, Tie>) -> Option<Self> {
+    fn of(node: &Node, state_aliases: &HashMap<&Wire, StateAlias>) -> Option<Self> {
         let name = called_code(node)?;
-        let mut given: Vec<_> = node.inputs().map(|input| ties.get(input).copied()).collect();
+        let mut given: Vec<_> =
+            node.inputs().map(|input| state_aliases.get(input).copied()).collect();
         match node.kind() {
             "prim::CallFunction" => _ = given.remove(0),
             // Any two of the list's elements are compared.
-            "aten::sort" | "aten::sorted" => given = vec![given[0].map(|_| Tie::Is); 2],
+            "aten::sort" | "aten::sorted" => given = vec![given[0].map(|_| StateAlias::Direct); 2],
             _ => {}
         }
         Some(Self { name: name.into(), given })

@@ -248,9 +248,9 @@ fn layout_source(node: &Node) -> Option<(&Wire, Effect)> {
         | "aten::upsample_nearest2d"
         | "aten::upsample_bilinear2d" => Effect::Keeps,
         "aten::mean" if constant(node, "keepdim")?.as_bool()? => Effect::Reduces,
-        "aten::conv_transpose2d" if has_plain_filters(node) => Effect::Keeps,
+        "aten::conv_transpose2d" if has_row_major_filters(node) => Effect::Keeps,
         "aten::_convolution"
-            if constant(node, "transposed")?.as_bool()? && has_plain_filters(node) =>
+            if constant(node, "transposed")?.as_bool()? && has_row_major_filters(node) =>
         {
             Effect::Keeps
         }
@@ -270,7 +270,7 @@ fn is_tensor(wire: &Wire) -> bool {
 }
 
 /// Channels-last filters would make the result so, whatever the input is.
-fn has_plain_filters(convolution: &Node) -> bool {
+fn has_row_major_filters(convolution: &Node) -> bool {
     convolution.argument("weight").and_then(Wire::constant_tensor).is_some_and(|weight| {
         weight.sizes().is_ok_and(|sizes| sizes.len() == 4) && !weight.suggests_channels_last()
     })

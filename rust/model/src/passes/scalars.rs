@@ -46,9 +46,9 @@ pub(super) fn specialize(graph: &mut Graph) -> Result<()> {
         else {
             continue;
         };
-        let is_plain = node.inputs().count() == 2
+        let is_unscaled = node.inputs().count() == 2
             || constant(node, "alpha").is_some_and(|alpha| alpha.as_int() == Some(1));
-        if is_plain
+        if is_unscaled
             && !has_out(node)
             && tensor.type_of().kind() == TypeKind::Tensor
             && matches!(number.type_of().kind(), TypeKind::Int | TypeKind::Float)

@@ -45,7 +45,7 @@ impl<'r> Reply<'r> {
         place: &'r mut dyn FnMut(Field) -> Result<usize>,
         prepare: &'r dyn Fn(Tensor) -> Result<Tensor>,
     ) -> Self {
-        let charge = Overhead::under(&scope.terms);
+        let charge = Overhead::under(&scope.limits);
         Self { out: Writer::new(), lock, scope, charge, leaves: 0, place, prepare }
     }
 

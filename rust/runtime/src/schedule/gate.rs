@@ -1,8 +1,8 @@
 //! Admits calls to the workers.
 //!
-//! Calls queue in three lanes by their expected cost, each with seats of its own, so that a short
+//! Calls queue in three lanes by their expected cost, each with permits of its own, so that a short
 //! call does not wait behind long ones. The processors are shared among the calls that want them.
-//! Each GPU has a gate of its own, with one queue and a fixed number of seats.
+//! Each GPU has a gate of its own, with one queue and a fixed number of permits.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use torchscope_memory::{Refusal, Terms};
+use torchscope_memory::{Limits, Refusal};
 use torchscope_platform as platform;
 use torchscope_torch::{Device, Result};
 
@@ -43,8 +43,8 @@ struct Gate {
 }
 
 struct Waiter {
-    terms: Arc<Terms>,
-    turn: Condvar,
+    limits: Arc<Limits>,
+    wake_up: Condvar,
 }
 
 enum Place {
@@ -91,7 +91,7 @@ impl Gate {
         }
     }
 
-    fn seats_per_lane(&self) -> usize {
+    fn permits_per_lane(&self) -> usize {
         let team_size = if self.team_is_fixed { self.team_size } else { 1 };
         (self.processors / team_size).max(2)
     }
@@ -108,12 +108,12 @@ impl Gate {
         if self.device.is_cuda() {
             return self.running().count() < CALLS_PER_GPU;
         }
-        let seats = self.seats_per_lane();
-        self.running().filter(|&other| other == lane).count() < seats
-            && self.running().count() < seats * LANES
+        let permits = self.permits_per_lane();
+        self.running().filter(|&other| other == lane).count() < permits
+            && self.running().count() < permits * LANES
     }
 
-    fn seat(&mut self, lane: usize) -> Seat {
+    fn admit(&mut self, lane: usize) -> Permit {
         let demand =
             self.running().count() + 1 + self.queues.iter().map(VecDeque::len).sum::<usize>();
         // Halving keeps the sizes few: oneDNN's caches have an entry for each.
@@ -127,11 +127,11 @@ impl Gate {
             if let Place::Idle { worker, .. } = old {
                 let worker = worker.take();
                 *old = taken;
-                return Seat { device, place, worker, team_size };
+                return Permit { device, place, worker, team_size };
             }
         }
         self.places.push(taken);
-        Seat { device, place: self.places.len() - 1, worker: None, team_size }
+        Permit { device, place: self.places.len() - 1, worker: None, team_size }
     }
 
     fn leave_queue(&mut self, lane: usize, waiter: &Arc<Waiter>) {
@@ -142,20 +142,20 @@ impl Gate {
 
     fn wake_heads(&self) {
         for head in self.queues.iter().filter_map(VecDeque::front) {
-            head.turn.notify_one();
+            head.wake_up.notify_one();
         }
     }
 }
 
 /// The use of one worker, until it is dropped.
-pub(super) struct Seat {
+pub(super) struct Permit {
     device: Device,
     place: usize,
     worker: Option<Worker>,
     pub team_size: usize,
 }
 
-impl Seat {
+impl Permit {
     pub fn run<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -166,7 +166,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut gates = GATES.lock();
         let gate = gates.of(self.device);
@@ -175,23 +175,23 @@ impl Drop for Seat {
     }
 }
 
-/// Waits in line for a seat, unless the terms end the wait first.
+/// Waits in line for a permit, unless the limits end the wait first.
 pub(super) fn enter(
     device: Device,
-    terms: &Arc<Terms>,
+    limits: &Arc<Limits>,
     expected: impl Fn() -> Duration,
-) -> Result<Seat, Refusal> {
+) -> Result<Permit, Refusal> {
     let expected_lane = || if device.is_cuda() { 0 } else { lane_of(expected()) };
     let mut gates = GATES.lock();
     let (gate, mut lane) = (gates.of(device), expected_lane());
     if gate.queues[lane].is_empty() && gate.has_room(lane) {
-        return Ok(gate.seat(lane));
+        return Ok(gate.admit(lane));
     }
-    let waiter = Arc::new(Waiter { terms: terms.clone(), turn: Condvar::new() });
+    let waiter = Arc::new(Waiter { limits: limits.clone(), wake_up: Condvar::new() });
     gate.queues[lane].push_back(waiter.clone());
     WAITING.fetch_add(1, SeqCst);
     let admitted = loop {
-        if let Err(refusal) = terms.check() {
+        if let Err(refusal) = limits.check() {
             break Err(refusal);
         }
         let gate = gates.of(device);
@@ -204,16 +204,16 @@ pub(super) fn enter(
             gate.queues[lane].push_back(waiter.clone());
         } else if is_head && gate.has_room(lane) {
             break Ok(());
-        } else if let Some(until) = is_head.then(|| Instant::now() + POLL).or(terms.deadline) {
-            waiter.turn.wait_until(&mut gates, until);
+        } else if let Some(until) = is_head.then(|| Instant::now() + POLL).or(limits.deadline) {
+            waiter.wake_up.wait_until(&mut gates, until);
         } else {
-            waiter.turn.wait(&mut gates);
+            waiter.wake_up.wait(&mut gates);
         }
     };
     WAITING.fetch_sub(1, SeqCst);
     let gate = gates.of(device);
     gate.leave_queue(lane, &waiter);
-    admitted.map(|()| gate.seat(lane))
+    admitted.map(|()| gate.admit(lane))
 }
 
 /// Ends the wait of calls whose scope has been closed.
@@ -221,8 +221,8 @@ pub(crate) fn wake_cancelled() {
     if WAITING.load(SeqCst) > 0 {
         let mut gates = GATES.lock();
         let waiters = gates.all().flat_map(|gate| gate.queues.iter().flatten());
-        for waiter in waiters.filter(|waiter| waiter.terms.is_cancelled()) {
-            waiter.turn.notify_one();
+        for waiter in waiters.filter(|waiter| waiter.limits.is_cancelled()) {
+            waiter.wake_up.notify_one();
         }
     }
 }
@@ -270,16 +270,16 @@ mod tests {
         Gate { processors, team_size: processors, ..Gate::new(Device::CPU) }
     }
 
-    /// These seats are not of the global gate, so they must not be dropped into it.
-    fn seat(gate: &mut Gate, lane: usize) -> usize {
-        std::mem::ManuallyDrop::new(gate.seat(lane)).team_size
+    /// These permits are not of the global gate, so they must not be dropped into it.
+    fn admit(gate: &mut Gate, lane: usize) -> usize {
+        std::mem::ManuallyDrop::new(gate.admit(lane)).team_size
     }
 
     #[test]
     fn long_calls_leave_room_for_short_ones() {
         let mut gate = gate(2);
-        seat(&mut gate, 2);
-        seat(&mut gate, 2);
+        admit(&mut gate, 2);
+        admit(&mut gate, 2);
         assert_eq!([0, 1, 2].map(|lane| gate.has_room(lane)), [true, true, false]);
     }
 
@@ -289,7 +289,7 @@ mod tests {
             let mut gates = Gates { cpu: gate(processors), gpus: Vec::new() };
             let had_room = [(); 5].map(|()| {
                 let gate = gates.of(Device(1));
-                gate.has_room(0).then(|| seat(gate, 0)).is_some()
+                gate.has_room(0).then(|| admit(gate, 0)).is_some()
             });
             assert_eq!(had_room, [true, true, true, true, false]);
             assert!(gates.of(Device(0)).has_room(0) && gates.of(Device::CPU).has_room(0));
@@ -307,8 +307,8 @@ mod tests {
     #[test]
     fn teams_shrink_with_demand_unless_they_are_fixed() {
         let mut gate = gate(8);
-        assert_eq!([(); 5].map(|()| seat(&mut gate, 1)), [8, 4, 2, 2, 1]);
+        assert_eq!([(); 5].map(|()| admit(&mut gate, 1)), [8, 4, 2, 2, 1]);
         gate.team_is_fixed = true;
-        assert_eq!(seat(&mut gate, 1), 8);
+        assert_eq!(admit(&mut gate, 1), 8);
     }
 }

@@ -9,28 +9,29 @@ use super::patterns::{called_code, is_none};
 
 /// How a value relates to lasting state.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
-pub(super) enum Tie {
+pub(super) enum StateAlias {
     /// A container of the call's own, with state in it.
-    Holds,
-    Is,
+    Container,
+    /// The state itself, a part of it, or a view of one of its tensors.
+    Direct,
 }
 
 /// `given` says how the first of the body's inputs relate to state.
-pub(super) fn ties_to_state<'g>(
+pub(super) fn aliases_of_state<'g>(
     body: &'g Block,
     nodes: &[&'g Node],
-    given: &[Option<Tie>],
-) -> HashMap<&'g Wire, Tie> {
-    let mut ties = Ties::default();
-    body.inputs().zip(given).for_each(|(input, &tie)| ties.raise(input, tie));
+    given: &[Option<StateAlias>],
+) -> HashMap<&'g Wire, StateAlias> {
+    let mut state_aliases = Aliases::default();
+    body.inputs().zip(given).for_each(|(input, &alias)| state_aliases.raise(input, alias));
     loop {
-        ties.changed = false;
+        state_aliases.changed = false;
         let mut state_was_stored = false;
         for node in nodes {
-            ties.follow(node);
+            state_aliases.follow(node);
             let stores = node.kind() == "prim::SetAttr" || node.written_inputs().any(is_container);
             state_was_stored |=
-                stores && node.inputs().skip(1).any(|input| ties.of(input).is_some());
+                stores && node.inputs().skip(1).any(|input| state_aliases.of(input).is_some());
             state_was_stored |= called_code(node).is_some() && node.inputs().any(can_hold_state);
         }
         // The container may have other names, so any of them may hold state now.
@@ -38,10 +39,10 @@ pub(super) fn ties_to_state<'g>(
             let outputs = nodes.iter().flat_map(|node| node.outputs()).chain(body.inputs());
             outputs
                 .filter(|wire| can_hold_state(wire))
-                .for_each(|wire| ties.raise(wire, Some(Tie::Holds)));
+                .for_each(|wire| state_aliases.raise(wire, Some(StateAlias::Container)));
         }
-        if !ties.changed {
-            return ties.found;
+        if !state_aliases.changed {
+            return state_aliases.found;
         }
     }
 }
@@ -63,29 +64,29 @@ fn can_hold_state(wire: &Wire) -> bool {
 
 /// How a method's argument relates to state. Objects keep their identity between calls, whereas
 /// containers are copied on the way in.
-pub(super) fn tie_of_input(of: &Type) -> Option<Tie> {
+pub(super) fn alias_of_input(of: &Type) -> Option<StateAlias> {
     match of.kind() {
-        TypeKind::Other | TypeKind::Any => Some(Tie::Is),
-        _ => of.contained().into_iter().find_map(tie_of_input).map(|_| Tie::Holds),
+        TypeKind::Other | TypeKind::Any => Some(StateAlias::Direct),
+        _ => of.contained().into_iter().find_map(alias_of_input).map(|_| StateAlias::Container),
     }
 }
 
 #[derive(Default)]
-struct Ties<'g> {
-    found: HashMap<&'g Wire, Tie>,
+struct Aliases<'g> {
+    found: HashMap<&'g Wire, StateAlias>,
     changed: bool,
 }
 
-impl<'g> Ties<'g> {
-    fn of(&self, wire: &Wire) -> Option<Tie> {
+impl<'g> Aliases<'g> {
+    fn of(&self, wire: &Wire) -> Option<StateAlias> {
         self.found.get(wire).copied()
     }
 
-    fn raise(&mut self, wire: &'g Wire, tie: Option<Tie>) {
-        if let Some(tie) =
-            tie.filter(|&tie| self.of(wire) < Some(tie) && wire.type_of().is_mutable())
+    fn raise(&mut self, wire: &'g Wire, alias: Option<StateAlias>) {
+        if let Some(alias) =
+            alias.filter(|&alias| self.of(wire) < Some(alias) && wire.type_of().is_mutable())
         {
-            self.found.insert(wire, if is_container(wire) { tie } else { Tie::Is });
+            self.found.insert(wire, if is_container(wire) { alias } else { StateAlias::Direct });
             self.changed = true;
         }
     }
@@ -109,10 +110,10 @@ impl<'g> Ties<'g> {
             "prim::Constant" => node
                 .outputs()
                 .filter(|output| !is_none(output))
-                .for_each(|output| self.raise(output, Some(Tie::Is))),
+                .for_each(|output| self.raise(output, Some(StateAlias::Direct))),
             // Code that is not inlined may return a constant of its own.
             _ if called_code(node).is_some() => {
-                node.outputs().for_each(|output| self.raise(output, Some(Tie::Is)))
+                node.outputs().for_each(|output| self.raise(output, Some(StateAlias::Direct)))
             }
             kind => {
                 if let Some(subgraph) = node.subgraph() {
@@ -154,12 +155,12 @@ impl<'g> Ties<'g> {
         };
         let aliases: Vec<_> = node.outputs().map(may_alias).collect();
         for (output, may_alias) in node.outputs().zip(aliases) {
-            let tie = if may_alias {
-                Some(Tie::Is)
+            let alias = if may_alias {
+                Some(StateAlias::Direct)
             } else {
-                can_hold_state(output).then_some(Tie::Holds)
+                can_hold_state(output).then_some(StateAlias::Container)
             };
-            self.raise(output, tie);
+            self.raise(output, alias);
         }
     }
 }
