@@ -1,4 +1,4 @@
-description = "Runs TorchScript models from the JVM, with deterministic release of native memory"
+description = "Runs PyTorch models from the JVM, with deterministic release of native memory"
 
 tasks.processResources { from(rootProject.tasks.named("bridgeBundle")) }
 

@@ -2,6 +2,8 @@ package dev.torchscope;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.torchscope.loader.Loader;
+import dev.torchscope.loader.LoaderException;
 import java.lang.System.Logger.Level;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
@@ -29,7 +31,12 @@ final class Native {
 
   private static synchronized void loadOnce() {
     if (!loaded) {
-      Loader.load();
+      try {
+        Loader.load();
+      } catch (LoaderException failure) {
+        throw new TorchScopeException(
+            "Cannot start torchscope: " + failure.getMessage(), failure.getCause());
+      }
       start(Runtime.getRuntime().maxMemory(), Runtime.getRuntime().availableProcessors());
       loaded = true;
     }

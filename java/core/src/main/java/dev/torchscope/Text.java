@@ -2,14 +2,10 @@ package dev.torchscope;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.nio.charset.Charset;
-import java.nio.file.Path;
 import java.util.Locale;
 
 /** Text on its way to Rust, to a log or to a reader. */
 final class Text {
-  private static final Charset FILE_NAMES = Charset.forName(System.getProperty("sun.jnu.encoding"));
-
   private Text() {}
 
   static byte[] utf8(String text) {
@@ -23,15 +19,6 @@ final class Text {
       }
     }
     return text.getBytes(UTF_8);
-  }
-
-  /** The bytes by which the operating system knows a path. */
-  static byte[] of(Path path) {
-    return path.toAbsolutePath().toString().getBytes(FILE_NAMES);
-  }
-
-  static Path path(byte[] bytes) {
-    return Path.of(new String(bytes, FILE_NAMES));
   }
 
   /** Keeps the user's text from forging a line of a log or a table. */

@@ -1,5 +1,6 @@
 package dev.torchscope;
 
+import dev.torchscope.loader.FileNames;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
@@ -47,7 +48,7 @@ public final class TorchModel implements NativeResource {
   public static TorchModel load(Path file, ModelOptions options) {
     String name = Objects.requireNonNullElse(options.name, file.toString());
     if (file.getFileSystem().equals(FileSystems.getDefault())) {
-      return open(name, Text.of(file), false, options);
+      return open(name, FileNames.encode(file), false, options);
     }
     try (InputStream stream = Files.newInputStream(file)) {
       return load(stream, options.withName(name));
@@ -75,7 +76,7 @@ public final class TorchModel implements NativeResource {
         try (OutputStream out = Files.newOutputStream(copy)) {
           stream.transferTo(out);
         }
-        return open(name, Text.of(copy), false, options);
+        return open(name, FileNames.encode(copy), false, options);
       } finally {
         Files.deleteIfExists(copy);
       }
@@ -110,7 +111,7 @@ public final class TorchModel implements NativeResource {
    */
   public static void loadOperators(Path library) {
     Native.load();
-    Native.loadOperators(Text.of(library));
+    Native.loadOperators(FileNames.encode(library));
   }
 
   /** Calls {@code forward}. See {@link #call}. */

@@ -1,4 +1,4 @@
-package dev.torchscope;
+package dev.torchscope.loader;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.file.StandardOpenOption.CREATE;
@@ -56,7 +56,7 @@ final class Cache {
         attempts.append("\n  ").append(root).append(": ").append(unusable);
       }
     }
-    throw Loader.failure(
+    throw new LoaderException(
         "there is no folder to unpack its libraries into. Set the "
             + PROPERTY
             + " property to a writable one that allows execution and that no other user can write."
@@ -131,7 +131,7 @@ final class Cache {
 
   private static boolean isMountPoint(Path folder) throws IOException {
     // The fifth field, in which a space is escaped in octal.
-    String field = new String(Text.of(folder), ISO_8859_1).replace(" ", "\\040");
+    String field = new String(FileNames.encode(folder), ISO_8859_1).replace(" ", "\\040");
     return Files.readAllLines(Path.of("/proc/self/mountinfo"), ISO_8859_1).stream()
         .anyMatch(mount -> mount.split(" ", 6)[4].equals(field));
   }

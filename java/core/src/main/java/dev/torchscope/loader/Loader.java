@@ -1,4 +1,4 @@
-package dev.torchscope;
+package dev.torchscope.loader;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
@@ -10,10 +10,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.UUID;
-import org.jspecify.annotations.Nullable;
 
 /** Loads libtorch and the bridge, so that the process has one instance of each. */
-final class Loader {
+public final class Loader {
   private static final Map<String, String> PLATFORMS = Map.of("Linux amd64", "linux-x86_64");
   private static final String BRIDGE = "libtorchscope";
   private static final String PRELOAD = "libtorchscope_preload.so";
@@ -26,11 +25,11 @@ final class Loader {
 
   private Loader() {}
 
-  static void load() {
+  public static void load() {
     String host = System.getProperty("os.name") + " " + System.getProperty("os.arch");
     String platform = PLATFORMS.get(host);
     if (platform == null) {
-      throw failure(
+      throw new LoaderException(
           "it runs on Linux x86-64, and this is " + host + ". Use a linux/amd64 container.", null);
     }
     try {
@@ -38,7 +37,7 @@ final class Loader {
           Bundle.find(platform, "bridge")
               .orElseThrow(
                   () ->
-                      failure(
+                      new LoaderException(
                           "its jar lacks META-INF/torchscope/. A shaded jar must keep that folder.",
                           null));
       try {
@@ -46,13 +45,13 @@ final class Loader {
           load(platform, bridge);
         }
       } catch (UnsatisfiedLinkError error) {
-        throw failure(error.getMessage() + ". " + linkAdvice(error, bridge), error);
+        throw new LoaderException(error.getMessage() + ". " + linkAdvice(error, bridge), error);
       }
     } catch (IOException error) {
-      throw failure(error.toString(), error);
+      throw new LoaderException(error.toString(), error);
     } catch (IllegalCallerException denied) {
       Module module = Loader.class.getModule();
-      throw failure(
+      throw new LoaderException(
           "the JVM denies it native access. Start Java with --enable-native-access="
               + (module.isNamed() ? module.getName() : "ALL-UNNAMED")
               + ".",
@@ -64,7 +63,7 @@ final class Loader {
     List<String> mappings = Files.readAllLines(Path.of("/proc/self/maps"), ISO_8859_1);
     Optional<Path> running = folderOf(BRIDGE + ".", mappings);
     if (running.isPresent() && !Cache.holds(running.get(), bridge)) {
-      throw failure(
+      throw new LoaderException(
           "another version of it is in this JVM, from "
               + running.get()
               + ". Use one version, or restart the JVM.",
@@ -79,7 +78,7 @@ final class Loader {
     Path libtorch = Libtorch.locate(platform, bridge.property("libtorch")).toRealPath();
     Optional<Path> other = folderOf("libc10.so", mappings);
     if (other.isPresent() && !other.get().equals(libtorch)) {
-      throw failure(
+      throw new LoaderException(
           "another libtorch is in this process, from "
               + other.get()
               + ". Two cannot share a JVM: remove DJL's or JavaCPP's PyTorch, or run it in"
@@ -146,7 +145,7 @@ final class Loader {
         .filter(line -> line.startsWith("/" + library, line.lastIndexOf('/')))
         .findFirst()
         .map(line -> line.substring(line.indexOf('/'), line.lastIndexOf('/')))
-        .map(folder -> Text.path(folder.getBytes(ISO_8859_1)));
+        .map(folder -> FileNames.decode(folder.getBytes(ISO_8859_1)));
   }
 
   private static String linkAdvice(UnsatisfiedLinkError error, Bundle bridge) {
@@ -160,9 +159,5 @@ final class Loader {
     }
     return "If you named your own libtorch, it must be PyTorch's build of %s, with the libraries that it needs."
         .formatted(bridge.property("libtorch"));
-  }
-
-  static TorchScopeException failure(String reason, @Nullable Throwable cause) {
-    return new TorchScopeException("Cannot start torchscope: " + reason, cause);
   }
 }

@@ -1,4 +1,4 @@
-package dev.torchscope;
+package dev.torchscope.loader;
 
 import java.io.IOException;
 import java.nio.file.Files;
@@ -39,7 +39,7 @@ final class Libtorch {
             .findFirst()
             .orElseThrow(
                 () ->
-                    Loader.failure(
+                    new LoaderException(
                         "there is no libtorch_cpu.so in %s, its lib or its torch/lib. Set %s or %s to a libtorch folder or a pip install of torch."
                             .formatted(named, PROPERTY, VARIABLE),
                         null));
@@ -70,15 +70,15 @@ final class Libtorch {
    */
   private static void requireVersion(String found, String wanted, String where, String remedy) {
     if (!found.startsWith(wanted.substring(0, wanted.lastIndexOf('.') + 1))) {
-      throw Loader.failure(
+      throw new LoaderException(
           "it was built for libtorch %s, but %s has libtorch %s. %s"
               .formatted(wanted, where, found, remedy),
           null);
     }
   }
 
-  private static TorchScopeException missing(String wanted) {
-    return Loader.failure(
+  private static LoaderException missing(String wanted) {
+    return new LoaderException(
         ("there is no libtorch. Add dev.torchscope:torchscope-cpu at run time (on the module path,"
              + " with --add-modules dev.torchscope.cpu), or set %s or %s to a folder with libtorch"
              + " %s.")

@@ -1,4 +1,4 @@
-package dev.torchscope;
+package dev.torchscope.loader;
 
 import java.io.FileNotFoundException;
 import java.io.IOException;
