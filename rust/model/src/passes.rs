@@ -28,6 +28,7 @@ use torchscope_torch::{
     register_primitives,
 };
 
+use crate::cuda;
 use crate::footprint::Footprint;
 use crate::kernels::{self, Layer, Precision, Registration};
 pub(crate) use devices::SavedOn;
@@ -156,11 +157,12 @@ fn optimize(
     let is_constant = !methods.iter().any(|method| method.effects.writes_tensors);
     let graphs: Vec<_> = methods.iter().map(|method| &method.graph).collect();
     // Before Ampere, a GPU has no float32 tensor cores, and channels-last would slow it down.
-    let layers = if !settings.device.is_cuda() || gpu::has_modern_cudnn()? {
-        weights::take_over(&graphs, &exposed, is_constant, settings)?
-    } else {
-        HashMap::new()
-    };
+    let layers =
+        if !settings.device.is_cuda() || (cuda::is_experimental() && gpu::has_modern_cudnn()?) {
+            weights::take_over(&graphs, &exposed, is_constant, settings)?
+        } else {
+            HashMap::new()
+        };
     for method in methods {
         method.kernels = fuse::layers(&mut method.graph, &layers)?;
         method.effects.fills_thread_caches |=

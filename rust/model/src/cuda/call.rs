@@ -6,7 +6,7 @@ use once_cell::unsync::OnceCell;
 use torchscope_torch::gpu::Stream;
 use torchscope_torch::{Device, IValue, Result, Stack, Tensor};
 
-use super::devices::{Gpu, finish_queued, gpu, has_cuda};
+use super::devices::{Gpu, finish_queued, gpu, has_cuda, is_experimental};
 use super::work;
 use crate::footprint::all_parts;
 
@@ -19,7 +19,7 @@ pub(crate) struct Placement {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum StreamChoice {
-    /// Each running call has its own.
+    /// Each running call may have its own.
     PerCall,
     /// For a model that is safe on no other. A custom operator may launch its kernels there whatever
     /// the current stream is, and resizing a tensor frees a block that no call can hold.
@@ -69,10 +69,10 @@ fn on_stream(
     body: impl FnOnce() -> Result<Stack>,
 ) -> Result<Stack> {
     OWN_STREAM.with(|own| match choice {
-        StreamChoice::Default => work::run(gpu, &gpu.default, body),
-        StreamChoice::PerCall => {
+        StreamChoice::PerCall if is_experimental() => {
             work::run(gpu, own.get_or_try_init(|| Stream::beside_default(gpu.device))?, body)
         }
+        _ => work::run(gpu, &gpu.default, body),
     })
 }
 

@@ -77,6 +77,15 @@ pub fn has_cuda() -> bool {
     *HAS_CUDA
 }
 
+/// Whether the user has switched on the optimisations that have not been checked on a GPU. A fault
+/// in one of them could give a wrong answer with no error.
+pub(crate) fn is_experimental() -> bool {
+    static IS_ON: Lazy<bool> = Lazy::new(|| {
+        std::env::var_os("TORCHSCOPE_EXPERIMENTAL_GPU").is_some_and(|value| value == "1")
+    });
+    *IS_ON
+}
+
 pub fn has_gpu() -> bool {
     *HAS_CUDA && tch::Cuda::device_count() > 0
 }

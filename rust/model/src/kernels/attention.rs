@@ -4,6 +4,7 @@ use torchscope_torch::{Arithmetic, Device, IValue, Primitive, Result, Tag, Tenso
 
 use super::broadcasts_into;
 use super::magnitude::is_safe;
+use crate::cuda;
 
 pub(crate) static ATTENTION: Primitive = Primitive {
     schema: "torchscope::attention(Tensor queries, Tensor keys_transposed, Tensor values, \
@@ -75,7 +76,9 @@ impl Attention<'_> {
             && match device {
                 Device::CPU => scores >= FEW_SCORES,
                 _ => {
-                    device.is_cuda() && scores.saturating_mul(batch * heads) >= FEW_SCORES_ON_A_GPU
+                    device.is_cuda()
+                        && cuda::is_experimental()
+                        && scores.saturating_mul(batch * heads) >= FEW_SCORES_ON_A_GPU
                 }
             };
         let Some(factor) = self.factor()?.filter(|_| shapes_agree && is_large) else {

@@ -8,8 +8,9 @@ public enum Precision {
   /**
    * On a GPU from Ampere on, convolutions and large linear layers keep their weights in bfloat16,
    * multiply in it, and add up in float32. Inputs and outputs keep their types. {@link
-   * TorchModel#attribute} returns such a weight rounded to eight significant bits. On any other
-   * device this is {@link #FULL}.
+   * TorchModel#attribute} returns such a weight rounded to eight significant bits. It has not been
+   * checked on a GPU, so it also needs {@code TORCHSCOPE_EXPERIMENTAL_GPU=1} in the environment.
+   * Without that, and on any other device, this is {@link #FULL}.
    */
   BFLOAT16
 }

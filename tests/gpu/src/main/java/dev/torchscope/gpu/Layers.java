@@ -1,7 +1,6 @@
 package dev.torchscope.gpu;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.torchscope.DType;
 import dev.torchscope.Device;
@@ -25,6 +24,9 @@ final class Layers {
   static final double TF32_TOLERANCE = 1e-2;
 
   private static final double BFLOAT16_TOLERANCE = 5e-2;
+
+  private static final boolean IS_EXPERIMENTAL =
+      "1".equals(System.getenv("TORCHSCOPE_EXPERIMENTAL_GPU"));
 
   private final Device device;
   private final ModelOptions auto;
@@ -106,9 +108,9 @@ final class Layers {
       assertThat(unfolded.device()).isEqualTo(device);
       Case.assertClose(unfolded, original, 0);
       Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 1.0 / 256);
-      assumeTrue(device.isCuda(), "bfloat16 is for GPUs");
-      // It also holds its bias of 16 a second time.
-      assertThat(folded.bytes() - rounded.bytes()).isEqualTo(2 * (original.elementCount() - 16));
+      // A rounded layer also holds its bias of 16 a second time.
+      long saved = device.isCuda() && IS_EXPERIMENTAL ? 2 * (original.elementCount() - 16) : 0;
+      assertThat(folded.bytes() - rounded.bytes()).isEqualTo(saved);
     }
   }
 
@@ -182,6 +184,10 @@ final class Layers {
           }
         }
       }
+      if (device.isCuda() && !IS_EXPERIMENTAL) {
+        return;
+      }
+      // Written out, it would hold the scores twice.
       try (TensorScope scope = TensorScope.open()) {
         Object[] inputs = stock.call(scope, "inputs", 0, 0.0).asList().toArray();
         NativeMemory.resetPeak();
