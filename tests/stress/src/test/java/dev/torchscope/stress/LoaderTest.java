@@ -202,7 +202,7 @@ class LoaderTest {
                     command,
                     Map.of("TORCHSCOPE_LIBTORCH", libtorch().toString(), "RUST_LOG", "debug"))
                 .finish(0))
-        .contains(SUCCESS, "DEBUG torchscope_engine");
+        .contains(SUCCESS, "DEBUG torchscope_runtime");
   }
 
   @ParameterizedTest
