@@ -38,3 +38,22 @@ pub(super) fn negatable_power(arguments: &Arguments) -> Result<()> {
     require!(arguments, arguments.int("n") != Some(i64::MIN), "the exponent has no absolute value");
     Ok(())
 }
+
+pub(super) fn one_pivot_for_each_step(arguments: &Arguments) -> Result<()> {
+    let (Some(factors), Some(pivots)) =
+        (arguments.tensor("LU_data"), arguments.tensor("LU_pivots"))
+    else {
+        return Ok(());
+    };
+    if let Some((batch, &[rows, columns])) =
+        factors.sizes()?.split_last_chunk().filter(|_| arguments.is_true("unpack_pivots"))
+    {
+        let (expected, given) = ([batch, &[rows.min(columns)]].concat(), pivots.sizes()?);
+        require!(
+            arguments,
+            given == expected,
+            "the pivots must have shape {expected:?}, and not {given:?}"
+        );
+    }
+    Ok(())
+}

@@ -31,7 +31,9 @@ pub(super) fn bags(arguments: &Arguments) -> Result<()> {
 }
 
 /// Python flattens the indices first. Some of the kernels take their first dimension for their count.
-pub(super) fn flat_indices(arguments: &Arguments) -> Result<()> {
+pub(super) fn mode_and_flat_indices(arguments: &Arguments) -> Result<()> {
+    let is_known = arguments.int("mode").is_none_or(|mode| (0..=2).contains(&mode));
+    require!(arguments, is_known, "the mode must be 0, 1 or 2");
     let is_flat = arguments.tensor("indices").is_none_or(|indices| indices.dim() == 1);
     require!(arguments, is_flat, "the indices must have 1 dimension");
     Ok(())

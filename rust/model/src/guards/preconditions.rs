@@ -72,8 +72,9 @@ static TABLE: &[Precondition] = &[
     values("gcd lcm", "other", arithmetic::tensor_gcd),
 
     values(BAGS, "offsets", lookups::bags),
-    row(BAGS, "mode", lookups::flat_indices),
+    row(BAGS, "mode", lookups::mode_and_flat_indices),
     values(QUANTIZED_BAGS, "offsets", lookups::bags),
+    values("repeat_interleave", "repeats", assertions::repeats),
     values("segment_reduce", "offsets", lookups::segments),
     values("ctc_loss _ctc_loss", "targets", lookups::ctc_targets),
 
@@ -92,7 +93,6 @@ static TABLE: &[Precondition] = &[
     gpu("linalg_lu_solve", "pivots", assertions::pivots),
     gpu("upsample_linear1d", "scales", assertions::interpolation_scales),
     gpu("upsample_bilinear2d upsample_trilinear3d", "scales_h", assertions::interpolation_scales),
-    gpu("repeat_interleave", "repeats", assertions::repeats),
     gpu("masked_scatter", "source", assertions::enough_to_scatter),
     gpu("quantile nanquantile", "q", assertions::quantiles),
     gpu("binary_cross_entropy", "target", assertions::probabilities_and_targets),
@@ -108,10 +108,14 @@ static TABLE: &[Precondition] = &[
 
     values("linalg_eigvals _linalg_eigvals", "self", linalg::finite_matrix),
     values("linalg_ldl_solve", "pivots", linalg::ldl_pivots),
+    row("lu_unpack", "LU_pivots", linalg::one_pivot_for_each_step),
     row("linalg_matrix_power matrix_power", "n", linalg::negatable_power),
 
     row(BATCH_NORMS, "input", shapes::one_value_for_each_channel),
     row("_scaled_dot_product_flash_attention_for_cpu", "query", shapes::attention),
+    row("scaled_dot_product_attention", "enable_gqa", shapes::grouped_heads),
+    row("max_pool1d", "kernel_size", shapes::moderate_window),
+    row("col2im im2col", "padding", shapes::moderate_image_padding),
     row("combinations", "r", shapes::combination_length),
     row("roll", "shifts", shapes::few_dimensions),
     row("repeat", "repeats", shapes::few_dimensions),

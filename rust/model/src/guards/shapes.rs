@@ -78,3 +78,36 @@ pub(super) fn few_dimensions(arguments: &Arguments) -> Result<()> {
     require!(arguments, count <= 64, "there are {count} dimensions, and the limit is 64");
     Ok(())
 }
+
+/// Grouped attention divides by the number of heads of the keys and of the values.
+pub(super) fn grouped_heads(arguments: &Arguments) -> Result<()> {
+    let has_heads =
+        |name| arguments.tensor(name).and_then(|tensor| tensor.size_along(-3)) != Some(0);
+    let holds = !arguments.is_true("enable_gqa") || (has_heads("key") && has_heads("value"));
+    require!(arguments, holds, "the keys and values need at least one head");
+    Ok(())
+}
+
+/// The kernel steps through the whole window, even where that is far longer than the input.
+pub(super) fn moderate_window(arguments: &Arguments) -> Result<()> {
+    let length = arguments.tensor("self").and_then(|input| input.size_along(-1)).unwrap_or(0);
+    let most = length.saturating_mul(2).max(1 << 16);
+    let window = arguments.get("kernel_size").and_then(IValue::as_ints).unwrap_or_default();
+    require!(
+        arguments,
+        window.iter().all(|&size| size <= most),
+        "the window {window:?} is longer than {most}"
+    );
+    Ok(())
+}
+
+/// libtorch multiplies the padded height and width without checking for overflow.
+pub(super) fn moderate_image_padding(arguments: &Arguments) -> Result<()> {
+    let sides = arguments.get("padding").and_then(IValue::as_ints).unwrap_or_default();
+    require!(
+        arguments,
+        sides.iter().all(|&side| side < 1 << 24),
+        "the padding {sides:?} is too large"
+    );
+    Ok(())
+}

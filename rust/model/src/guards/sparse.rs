@@ -35,6 +35,16 @@ pub(super) fn compressed(arguments: &Arguments) -> Result<()> {
         .into_iter()
         .find(|(name, _)| arguments.operator.contains(name));
     let layout = named.map(|(_, code)| code).or(arguments.int("layout"));
+    if matches!(layout, Some(BSR | BSC)) {
+        // The values have a block's two sizes after the batch and the count of blocks.
+        let [offsets, values] =
+            [0, 2].map(|position| arguments.at(position).and_then(IValue::as_tensor));
+        let first = offsets.map_or(0, |offsets| offsets.dim() as i64);
+        let is_empty = values.is_some_and(|values| {
+            [first, first + 1].iter().any(|&dim| values.size_along(dim) == Some(0))
+        });
+        require!(arguments, !is_empty, "a block cannot be empty");
+    }
     let size: Value = match arguments.get("size") {
         Some(size) => size.into(),
         None => inferred_size(arguments, layout)?,

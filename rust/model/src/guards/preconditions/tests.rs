@@ -73,7 +73,7 @@ fn verdicts(call: &str) -> Result<(bool, bool)> {
     let values = run(graph)?.get(0).unwrap().parts()?;
 
     let arguments = Arguments::new(&operator, &names, &values);
-    let mut rows = rows.into_iter().filter(|row| row.subject == Subject::ValuesOnGpus);
+    let mut rows = rows.into_iter().filter(|row| row.subject != Subject::Arguments);
     Ok((rows.all(|row| (row.check)(&arguments).is_ok()), kernel_accepts))
 }
 
