@@ -3,6 +3,7 @@
 //! The graph becomes the `forward` of a TorchScript module, so it gets the same guards and passes as
 //! a traced model. Nothing in an archive is unpickled.
 
+mod assumptions;
 mod calls;
 mod devices;
 mod expression;

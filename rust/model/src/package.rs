@@ -86,6 +86,12 @@ impl Package {
                 .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
         check_target(&metadata, device, &platform::processor_flags())?;
         let record = metadata.get("program").map(|json| Record::parse(json)).transpose()?;
+        if !trusts_inputs && record.as_ref().is_some_and(|record| record.rounds_up_a_dynamic_size) {
+            bail!(
+                Load,
+                "the package pools a dynamic size with ceil_mode, which is compiled right only for sizes like its example's. {REMEDIES}."
+            );
+        }
         let (inputs, layouts) = record.map(|record| (record.inputs, record.layouts)).unzip();
         let contract = Contract::read(&source, layouts)?;
         if !trusts_inputs {

@@ -133,7 +133,7 @@ impl<'p> Call<'p> {
         let operand = |(position, parameter): (usize, &Parameter)| {
             let (end, wanted) = (values.end, parameter.type_of());
             let unnamed = self.inputs.get(position).filter(|input| input.name.is_empty());
-            let given = unnamed.map(|input| &input.arg).or(argument(self.inputs, parameter.name()));
+            let given = unnamed.map(|input| &input.arg).or(self.step.argument(parameter.name()));
             let mut wire = match (given, parameter.default_value()) {
                 (Some(given), _) => values.typed(given, wanted, parameter.fixed_length())?,
                 (None, Some(default)) => values.converted(end.insert_constant(default)?, wanted)?,
@@ -171,10 +171,6 @@ fn insert_overload<'g>(end: &'g Node, schema: &Schema, inputs: Vec<&'g Wire>) ->
         bail!(Load, "libtorch's interpreter would run another overload in its place.");
     }
     Ok(node)
-}
-
-fn argument<'s>(inputs: &'s [NamedArgument], name: &str) -> Option<&'s Argument> {
-    inputs.iter().find(|input| input.name == name).map(|input| &input.arg)
 }
 
 fn is_number(wire: &Wire) -> bool {
@@ -218,8 +214,7 @@ fn apply<'g>(
 /// Writes the check that `target` stands for. Returns false if it is not one of the assertions.
 fn assertion(values: &Values, target: &str, step: &Step) -> Result<bool> {
     let (end, flag) = (values.end, Value::from(true).type_of()?);
-    let given =
-        |name| argument(&step.inputs, name).filter(|given| !matches!(given, Argument::None(_)));
+    let given = |name| step.argument(name).filter(|given| !matches!(given, Argument::None(_)));
     let operand = |name| given(name).map(|given| values.single(given)).transpose();
     let require = |condition, message| end.insert_check(&ASSERT, &[condition, message], end);
     let compare = |function, a, b, message: String| {

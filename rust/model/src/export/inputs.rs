@@ -1,9 +1,10 @@
 //! What an exported program accepts. Its graph is right only for inputs that meet these conditions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use torchscope_torch::{IValue, Result, Stack, Tag, Value, bail};
 
+use super::assumptions::symbols_of_two_or_more;
 use super::expression::Expression;
 use super::formula::{Formula, Linear};
 use super::operands::literal;
@@ -137,6 +138,7 @@ fn locate(parameters: &[(String, Structure)], path: &[Key]) -> Option<usize> {
 struct Ranges {
     by_form: HashMap<Linear, (i64, i64)>,
     bounds: Bounds,
+    two_or_more: HashSet<String>,
 }
 
 impl Ranges {
@@ -148,7 +150,11 @@ impl Ranges {
             let range = (least.map_or(i64::MIN, clamp), range.max_val.map_or(i64::MAX, clamp));
             by_form.extend(Linear::of(&Expression::parse(text)?).map(|form| (form, range)));
         }
-        Ok(Self { by_form, bounds })
+        let two_or_more = match bounds {
+            Bounds::AsPyTorch => HashSet::new(),
+            Bounds::Exact => symbols_of_two_or_more(&program.graph_module.graph),
+        };
+        Ok(Self { by_form, bounds, two_or_more })
     }
 
     fn dimension(&self, size: &Size) -> Result<Dimension> {
@@ -162,9 +168,10 @@ impl Ranges {
         let mut step = 1;
         match (&form, self.bounds) {
             (&Some(Linear { symbol: None, offset, .. }), _) => return fixed(offset),
-            // The smallest size is that of a symbol of 1.
-            (&Some(Linear { scale, offset, .. }), Bounds::Exact) => {
-                (least, step) = (least.max(scale.saturating_add(offset)), scale.max(1))
+            (&Some(Linear { symbol: Some(ref symbol), scale, offset }), Bounds::Exact) => {
+                let least_symbol = if self.two_or_more.contains(symbol) { 2 } else { 1 };
+                least = least.max(scale.saturating_mul(least_symbol).saturating_add(offset));
+                step = scale.max(1);
             }
             (None, Bounds::Exact) => least = 1,
             (_, Bounds::AsPyTorch) => {}

@@ -4,12 +4,14 @@ use torchscope_torch::{Result, bail};
 
 use super::inputs::{Bounds, Inputs};
 use super::schema::{Size, TensorMeta};
-use super::{call_signature, parse_program};
+use super::{assumptions, call_signature, parse_program};
 
 pub(crate) struct Record {
     pub inputs: Inputs,
     /// For each input that is a tensor, its dimensions from the outermost in memory to the innermost.
     pub layouts: Vec<Vec<usize>>,
+    /// The code is then right only for some of the sizes that the record allows.
+    pub rounds_up_a_dynamic_size: bool,
 }
 
 impl Record {
@@ -28,6 +30,7 @@ impl Record {
             ),
         };
         Ok(Self {
+            rounds_up_a_dynamic_size: assumptions::rounds_up_a_dynamic_size(graph),
             layouts: tensors.map(layout).collect::<Result<_>>()?,
             inputs: Inputs::of(&program, call_signature(&program)?, Bounds::Exact)?,
         })

@@ -139,6 +139,12 @@ pub struct Node {
     pub metadata: Metadata,
 }
 
+impl Node {
+    pub fn argument(&self, name: &str) -> Option<&Argument> {
+        self.inputs.iter().find(|input| input.name == name).map(|input| &input.arg)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Metadata {
     pub stack_trace: Option<String>,

@@ -146,8 +146,8 @@ pub(super) fn of(schema: &Schema, with_gpus: bool) -> Vec<&'static Precondition>
     TABLE.iter().filter(applies).collect()
 }
 
-/// Whether an operator needs the elements of its tensors checked on this device. `name` has no
-/// namespace, and may go on with its overload, as in `index_put_out`.
+/// Whether an operator needs the elements of its tensors checked on this device. `name` lacks
+/// `aten::`, and may go on with its overload, as in `index_put_out`.
 pub(crate) fn checks_values_of(name: &str, device: Device) -> bool {
     let applies = |row: &&Precondition| match row.subject {
         Subject::Arguments => false,
@@ -156,7 +156,8 @@ pub(crate) fn checks_values_of(name: &str, device: Device) -> bool {
     };
     let mut operators = TABLE.iter().filter(applies).flat_map(|row| row.operators.split(' '));
     operators.any(|operator| {
-        name.strip_prefix(operator).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+        name.strip_prefix(operator)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
     })
 }
 

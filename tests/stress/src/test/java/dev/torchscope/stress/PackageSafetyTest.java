@@ -55,8 +55,12 @@ class PackageSafetyTest extends Balanced {
   }
 
   @ParameterizedTest
-  @CsvSource({"nested, index that may be out of range", "divides, integers that may be zero"})
-  void codeThatARequestCouldAbortIsRefusedWithBothRemedies(String name, String hazard) {
+  @CsvSource({
+    "nested, index that may be out of range",
+    "divides, integers that may be zero",
+    "pools, ceil_mode"
+  })
+  void codeThatARequestCouldAbortOrMisleadIsRefusedWithBothRemedies(String name, String hazard) {
     assertThatExceptionOfType(ModelLoadException.class)
         .isThrownBy(() -> TorchModel.load(Fixtures.exported("packages/" + name + ".pt2")))
         .withMessageContainingAll(hazard, "torch.export.save", "withTrustedInputs(true)");
