@@ -113,7 +113,7 @@ static TABLE: &[Precondition] = &[
 
     row(BATCH_NORMS, "input", shapes::one_value_for_each_channel),
     row("_scaled_dot_product_flash_attention_for_cpu", "query", shapes::attention),
-    row("scaled_dot_product_attention", "enable_gqa", shapes::grouped_heads),
+    row("scaled_dot_product_attention", "enable_gqa", shapes::keys_and_values),
     row("max_pool1d", "kernel_size", shapes::moderate_window),
     row("col2im im2col", "padding", shapes::moderate_image_padding),
     row("combinations", "r", shapes::combination_length),

@@ -79,8 +79,12 @@ pub(super) fn few_dimensions(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Grouped attention divides by the number of heads of the keys and of the values.
-pub(super) fn grouped_heads(arguments: &Arguments) -> Result<()> {
+/// Older versions of libtorch read a value for each key, and divide by the number of grouped heads.
+pub(super) fn keys_and_values(arguments: &Arguments) -> Result<()> {
+    let length = |name| arguments.tensor(name).and_then(|tensor| tensor.size_along(-2));
+    if let (Some(keys), Some(values)) = (length("key"), length("value")) {
+        require!(arguments, keys == values, "there are {keys} keys and {values} values");
+    }
     let has_heads =
         |name| arguments.tensor(name).and_then(|tensor| tensor.size_along(-3)) != Some(0);
     let holds = !arguments.is_true("enable_gqa") || (has_heads("key") && has_heads("value"));
