@@ -124,3 +124,52 @@ pub fn reset_peak(device: Device) -> Result<()> {
 pub fn empty_caches() -> Result<()> {
     Ok(bridge::empty_device_caches()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::ffi::c_void;
+
+    use super::*;
+    use crate::{DType, Tensor};
+
+    #[repr(C)]
+    struct RawDevice {
+        kind: i8,
+        index: i8,
+    }
+
+    unsafe extern "C" {
+        /// `c10::reportMemoryUsageToProfiler`, which the caching allocator calls for each block.
+        #[link_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"]
+        safe fn report(
+            block: *mut c_void,
+            change: i64,
+            allocated: usize,
+            reserved: usize,
+            device: RawDevice,
+        );
+    }
+
+    thread_local!(static SEEN: RefCell<Vec<(Device, i64, usize, usize)>> = RefCell::default());
+
+    struct Recorder;
+
+    impl AllocationWatcher for Recorder {
+        fn note(Allocation { device, change, allocated, reserved }: Allocation) {
+            SEEN.with_borrow_mut(|seen| seen.push((device, change, allocated, reserved)));
+        }
+    }
+
+    #[test]
+    fn a_watcher_hears_of_gpu_blocks_until_its_guard_is_dropped() {
+        let on_second_gpu =
+            |change| report(std::ptr::null_mut(), change, 20, 30, RawDevice { kind: 1, index: 1 });
+        let guard = watch_allocations::<Recorder>();
+        on_second_gpu(-10);
+        Tensor::empty(&[1000], DType::FLOAT32, Device::CPU).unwrap().duplicate().unwrap();
+        drop(guard);
+        on_second_gpu(5);
+        assert_eq!(SEEN.take(), [(Device(1), -10, 20, 30)]);
+    }
+}
