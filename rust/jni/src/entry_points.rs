@@ -13,10 +13,9 @@ use torchscope_runtime::transfer::{self, Direction};
 use torchscope_runtime::{self as runtime, Handle, Scope, ScopeOptions, holding, models, report};
 use torchscope_torch::{DType, Device};
 
-use crate::boundary;
 use crate::host::{self, JavaData};
 use crate::java::{Java, Result};
-use crate::logging;
+use crate::{boundary, logging};
 
 /// Exports each function under its JNI name, and runs its body inside the boundary.
 macro_rules! natives {

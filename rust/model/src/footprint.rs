@@ -1,9 +1,8 @@
 //! Finds the storages that tensors and values keep alive.
 
 use std::collections::{HashMap, HashSet};
-use torchscope_torch::DType;
 
-use torchscope_torch::{Device, IValue, Operator, Result, Tag, Tensor, Value, WeakStorage};
+use torchscope_torch::{DType, Device, IValue, Operator, Result, Tag, Tensor, Value, WeakStorage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Storage {

@@ -20,8 +20,6 @@ const FOLDER: &str = "data/aotinductor/";
 const RECOMPILE: &str = "Compile it again with torch._inductor.aoti_compile_and_package";
 const RECORD: &str =
     "Compile it with the record of its program, as the documentation on models shows";
-const REMEDIES: &str = "Load the plain archive from torch.export.save instead, or validate requests \
-                        yourself and load this with ModelOptions.withTrustedInputs(true)";
 
 pub(crate) struct Package {
     runner: Runner,
@@ -86,27 +84,9 @@ impl Package {
                 .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
         check_target(&metadata, device, &platform::processor_flags())?;
         let record = metadata.get("program").map(|json| Record::parse(json)).transpose()?;
-        if !trusts_inputs && record.as_ref().is_some_and(|record| record.rounds_up_a_dynamic_size) {
-            bail!(
-                Load,
-                "the package pools a dynamic size with ceil_mode, which is compiled right only for sizes like its example's. {REMEDIES}."
-            );
-        }
-        let (inputs, layouts) = record.map(|record| (record.inputs, record.layouts)).unzip();
-        let contract = Contract::read(&source, layouts)?;
+        let contract = Contract::read(&source, record.as_ref().map(|record| &record.layouts[..]))?;
         if !trusts_inputs {
-            if let Some(hazard) = hazards::find(&all_sources(archive, &folder)?, device) {
-                bail!(
-                    Load,
-                    "a request could end the JVM, because the package's code {hazard}. {REMEDIES}."
-                );
-            }
-            if inputs.is_none() && contract.has_dynamic_sizes() {
-                bail!(
-                    Load,
-                    "the package does not say which sizes its code can handle. {RECORD}. Or else: {REMEDIES}."
-                );
-            }
+            require_safe(&all_sources(archive, &folder)?, record.as_ref(), &contract, device)?;
         }
 
         let runner = Runner::load(path, model, concurrent_calls, device).or_else(|error| {
@@ -118,7 +98,7 @@ impl Package {
         let [parameters, result] = runner.call_spec()?;
         Ok(Self {
             runner,
-            inputs,
+            inputs: record.map(|record| record.inputs),
             device,
             stream: if contract.calls_extensions {
                 StreamChoice::Default
@@ -155,6 +135,30 @@ impl Package {
         *stack = Stack::from_iter([self.result.fill(&mut outputs)?]);
         Ok(())
     }
+}
+
+/// Fails unless every request that the input checks let through is one that the code can handle.
+fn require_safe(
+    sources: &str,
+    record: Option<&Record>,
+    contract: &Contract,
+    device: Device,
+) -> Result<()> {
+    let problem = match (hazards::find(sources, device), record) {
+        (Some(hazard), _) => format!("a request could end the JVM, because the package's code {hazard}"),
+        (_, Some(record)) if record.rounds_up_a_dynamic_size => {
+            "the package pools a dynamic size with ceil_mode, which is compiled right only for sizes like its example's".into()
+        }
+        (_, None) if contract.has_dynamic_sizes() => {
+            format!("the package does not say which sizes its code can handle. {RECORD}")
+        }
+        _ => return Ok(()),
+    };
+    bail!(
+        Load,
+        "{problem}. You can load the plain archive from torch.export.save instead, or validate \
+         requests yourself and load this with ModelOptions.withTrustedInputs(true)."
+    )
 }
 
 /// Whether the code has weights, and was told not to load them from its library.

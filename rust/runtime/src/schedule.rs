@@ -13,18 +13,15 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-use torchscope_memory::Operation;
-use torchscope_platform as platform;
-
-pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
-pub use gate::{most_concurrent_calls, set_threads_per_call, threads_per_call};
-pub(crate) use worker::{on_large_stack, spawn};
-
-use torchscope_memory::Limits;
+use torchscope_memory::{Limits, Operation};
 use torchscope_model::{History, InputSize};
+use torchscope_platform as platform;
 use torchscope_torch::{Device, Result};
 
 use crate::refusal;
+pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
+pub use gate::{most_concurrent_calls, set_threads_per_call, threads_per_call};
+pub(crate) use worker::{on_large_stack, spawn};
 
 /// Runs a call whose `history` says that it is tiny.
 pub(crate) fn run_here<T>(

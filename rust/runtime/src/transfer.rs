@@ -6,10 +6,9 @@ use torchscope_memory::{Operation, PinnedUse};
 use torchscope_model::cuda;
 use torchscope_torch::{DType, Device, Error, Memory, Result, Tensor, bail};
 
-use crate::holding;
 use crate::leaves::Leaf;
-use crate::refusal;
 use crate::scope::{Handle, Scope};
+use crate::{holding, refusal};
 
 /// Elements that need gathering or converting pass through a tensor of at most this many, so that
 /// no second copy of a large tensor ever exists.

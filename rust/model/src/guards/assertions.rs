@@ -161,7 +161,7 @@ pub(super) fn pivots(arguments: &Arguments) -> Result<()> {
     within(arguments, [(pivots, rows.map(|rows| 1..rows + 1))])
 }
 
-/// On the CPU too, since older versions of libtorch let the sum overflow.
+/// This one runs on the CPU too, since older versions of libtorch let the sum overflow.
 pub(super) fn repeats(arguments: &Arguments) -> Result<()> {
     let Some(repeats) = arguments.tensor("repeats").filter(Tensor::is_integers) else {
         return Ok(());

@@ -84,25 +84,11 @@ impl Attention<'_> {
         let Some(factor) = self.factor()?.filter(|_| shapes_agree && is_large) else {
             return Ok(None);
         };
-        // The fused kernel sums the values before it divides, and gives 0 for some rows of NaN.
-        if self.mask.as_ref().is_some_and(|mask| {
-            !broadcasts_into(mask.sizes().unwrap_or_default(), &[batch, heads, rows, columns])
-        }) {
-            return Ok(None);
-        }
-        // A row that is masked out whole is NaN when written out, and zero when fused.
-        let mut screened = operands.map(Tensor::clone).to_vec();
-        if let Some(mask) = &self.mask {
-            screened.push(mask.f_amax(-1, false)?.into());
-        }
-        let largest = Tensor::largest_magnitudes(&screened)?;
-        let &[query, key, value, ref row_of_mask @ ..] = &largest[..] else { return Ok(None) };
-        // A GPU's kernel scales the mask, so the lowest float would become minus infinity there.
-        let most_in_mask = if device.is_cuda() { LARGEST_SCORE } else { f64::INFINITY };
-        let largest_score = query * key * width as f64 * factor.max(1.0);
-        if !(largest_score < LARGEST_SCORE
-            && is_safe(value * columns as f64)
-            && row_of_mask.iter().all(|&largest| largest < most_in_mask))
+        let fits_scores = |mask: &Tensor| {
+            broadcasts_into(mask.sizes().unwrap_or_default(), &[batch, heads, rows, columns])
+        };
+        if !self.mask.iter().all(fits_scores)
+            || !self.values_are_moderate(width as f64 * factor.max(1.0), columns)?
         {
             return Ok(None);
         }
@@ -123,6 +109,25 @@ impl Attention<'_> {
             false,
         )?;
         Ok(Some(output.f_contiguous()?))
+    }
+
+    /// Whether both forms give the same. The fused kernel sums the values before it divides, and gives
+    /// 0 for some rows of NaN and for a row that is masked out whole.
+    ///
+    /// No score exceeds `gain` times the largest query times the largest key.
+    fn values_are_moderate(&self, gain: f64, columns: i64) -> Result<bool> {
+        let mut operands = vec![self.queries.clone(), self.keys.clone(), self.values.clone()];
+        if let Some(mask) = &self.mask {
+            operands.push(mask.f_amax(-1, false)?.into());
+        }
+        let largest = Tensor::largest_magnitudes(&operands)?;
+        let &[query, key, value, ref row_of_mask @ ..] = &largest[..] else { return Ok(false) };
+        // A GPU's kernel scales the mask, so the lowest float would become minus infinity there.
+        let most_in_mask =
+            if self.queries.device().is_cuda() { LARGEST_SCORE } else { f64::INFINITY };
+        Ok(query * key * gain < LARGEST_SCORE
+            && is_safe(value * columns as f64)
+            && row_of_mask.iter().all(|&largest| largest < most_in_mask))
     }
 
     fn factor(&self) -> Result<Option<f64>> {

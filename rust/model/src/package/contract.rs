@@ -37,7 +37,7 @@ struct Input {
 
 impl Contract {
     /// `layouts` are those of the package's record, if it has one.
-    pub fn read(source: &str, layouts: Option<Vec<Vec<usize>>>) -> Result<Self> {
+    pub fn read(source: &str, layouts: Option<&[Vec<usize>]>) -> Result<Self> {
         let names = all(r#"inputs_info_\[\d+\]\.name = "(\w+)""#, source);
         let inputs =
             names.iter().map(|[name]| Input::read(name, source)).collect::<Option<Vec<_>>>();
@@ -54,7 +54,10 @@ impl Contract {
             if !layouts.iter().map(Vec::len).eq(inputs.iter().map(|input| input.bounds.len())) {
                 bail!(Load, "the package's record is that of another program.");
             }
-            inputs.iter_mut().zip(layouts).for_each(|(input, layout)| input.follow_record(layout));
+            inputs
+                .iter_mut()
+                .zip(layouts)
+                .for_each(|(input, layout)| input.follow_record(layout.clone()));
         }
         Ok(Self {
             inputs,
