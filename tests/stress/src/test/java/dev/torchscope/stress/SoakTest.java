@@ -45,10 +45,14 @@ class SoakTest {
     run(Jvm.java(), "largeTensors", "-XX:+UnlockExperimentalVMOptions", "-XX:+UseEpsilonGC");
   }
 
-  /** Each method that the JVM compiles would add a little to malloc's figure. */
+  /**
+   * Each method that the JVM compiles would add a little to malloc's figure. So would the freed
+   * blocks in glibc's cache for each thread, which takes minutes to fill.
+   */
   @Test
   void withNoCompiler() throws Exception {
-    run(Jvm.java(), "steadyTraffic", "-Xint", "-XX:+UseSerialGC");
+    Map<String, String> noCache = Map.of("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    run(Jvm.java(), noCache, "steadyTraffic", "-Xint", "-XX:+UseSerialGC");
   }
 
   @Tag("real")
@@ -65,9 +69,15 @@ class SoakTest {
   }
 
   private static void run(String java, String scenario, String... more) throws Exception {
+    run(java, Map.of(), scenario, more);
+  }
+
+  private static void run(
+      String java, Map<String, String> environment, String scenario, String... more)
+      throws Exception {
     List<String> options = Stream.concat(STEADY_JVM.stream(), Stream.of(more)).toList();
     System.out.print(
-        Jvm.start(Jvm.command(java, options, Scenarios.class, scenario), Map.of())
+        Jvm.start(Jvm.command(java, options, Scenarios.class, scenario), environment)
             .finish(0, Duration.ofMinutes(30)));
   }
 }
