@@ -5,6 +5,7 @@
 mod address_space;
 mod block;
 mod budget;
+mod buffer;
 mod heap;
 mod limits;
 mod operation;
@@ -16,6 +17,7 @@ mod runs;
 
 pub use block::{ALIGNMENT, LARGE, allocate, free};
 pub use budget::Budget;
+pub use buffer::FloatBuffer;
 pub use heap::{Booking, Figures, HEAP, Heap};
 pub use limits::Limits;
 pub use operation::{Operation, Outcome, fail_allocation};

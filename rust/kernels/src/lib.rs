@@ -1,0 +1,50 @@
+//! Float32 kernels for the layers of neural networks, and the threads that run them.
+//!
+//! Each takes any shape, keeps nothing between calls, and is written once for AVX-512, AVX2 and NEON.
+//! The order of every sum depends on the shapes alone, so the bits of a result do not depend on the
+//! number of threads. This crate knows nothing of libtorch.
+
+mod attention;
+mod context;
+mod convolution;
+mod copy;
+mod epilogue;
+mod floats;
+mod isa;
+mod linear;
+mod math;
+mod matmul;
+mod norm;
+mod panels;
+mod pointwise;
+mod pool;
+mod product;
+mod recurrent;
+mod reduce;
+mod softmax;
+mod strided;
+mod team;
+#[cfg(test)]
+mod testing;
+mod vector;
+mod weights;
+mod window;
+
+pub use attention::Attention;
+pub use context::{Context, Result, Stopped};
+pub use convolution::Convolution;
+pub use copy::{copy, fill};
+pub use epilogue::Epilogue;
+pub use floats::Floats;
+pub use isa::InstructionSet;
+pub use linear::linear;
+pub use matmul::matmul;
+pub use norm::{GroupNorm, LayerNorm};
+pub use pointwise::{Binary, Chain, Instruction, Program, Source, Unary, pointwise};
+pub use pool::{Pool, pool};
+pub use recurrent::{Cell, Recurrence};
+pub use reduce::{Reduction, mean};
+pub use softmax::softmax;
+pub use strided::{Dims, Matrix, Strided, Target, row_major_strides};
+pub use weights::{WeightShape, Weights};
+pub use window::{Image, Window};

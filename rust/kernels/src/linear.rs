@@ -1,0 +1,82 @@
+//! Linear layers.
+
+use crate::context::{Context, Result};
+use crate::epilogue::Epilogue;
+use crate::isa::dispatch;
+use crate::product::{LayerProduct, Segment, rows_at};
+use crate::strided::Matrix;
+use crate::weights::Weights;
+
+/// Fills the rows of `output` from those of `input`, whose columns must be consecutive.
+pub fn linear(
+    context: &Context,
+    input: Matrix,
+    weights: &Weights,
+    epilogue: &Epilogue,
+    output: &mut [f32],
+) -> Result {
+    let shape = weights.shape();
+    assert!(input.column_stride == 1 || shape.inputs == 1);
+    let product = LayerProduct {
+        left: input.data,
+        segments: &Segment::whole(shape.inputs),
+        weights,
+        rows: output.len() / shape.outputs,
+        epilogue,
+        output: output.into(),
+    };
+    let locate = |rows| rows_at(rows, input.row_stride, shape.outputs);
+    dispatch!(context.instruction_set, simd => product.run(simd, context, locate))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::WeightShape;
+    use crate::testing::{Array, Ending, assert_close, config, on_every_context};
+
+    fn run(
+        context: &Context,
+        input: &[f32],
+        weight: &Array,
+        epilogue: &Epilogue,
+        output: &mut [f32],
+    ) -> Result {
+        let shape = WeightShape::linear(weight.sizes[1], weight.sizes[4]);
+        let weights = Weights::pack(context, shape, weight.strided())?.unwrap();
+        linear(context, Matrix::by_rows(input.into(), shape.inputs), &weights, epilogue, output)
+    }
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn it_matches_float64(
+            rows in 1..210_usize, outputs in 1..150_usize, inputs in prop_oneof![9 => 1..70_usize, 1 => 1000..2200_usize], seed: u64,
+        ) {
+            let (input, weight) = (Array::random(&[rows, inputs], seed), Array::permuted(&[1, outputs, 1, 1, inputs], !seed));
+            let (ending, factors) = (Ending::random(rows, outputs, seed), weight.values());
+            let sum = |at: usize| (0..inputs).map(|term| input.at(&[at / outputs, term]) * factors[at % outputs * inputs + term]).sum();
+            let results = on_every_context(rows * outputs, |context, output| {
+                ending.with_epilogue(|epilogue| run(context, &input.data, &weight, epilogue, output))
+            });
+            assert_close(&results, &ending.expected((0..rows * outputs).map(sum)), 1e-5);
+        }
+    }
+
+    #[test]
+    fn a_row_has_the_same_bits_alone_as_among_others() {
+        let (input, weight) =
+            (Array::random(&[101, 1500], 1), Array::random(&[1, 70, 1, 1, 1500], 2));
+        let of_rows = |rows: &[f32]| {
+            on_every_context(rows.len() / 1500 * 70, |context, output| {
+                run(context, rows, &weight, &Epilogue::default(), output)
+            })
+        };
+        for (all, alone) in of_rows(&input.data).iter().zip(of_rows(&input.data[100 * 1500..])) {
+            assert_eq!(all[100 * 70..], alone);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Products of matrices of which neither is a weight.
+
+use crate::context::{Context, Pieces, Result};
+use crate::epilogue::Finish;
+use crate::floats::{Floats, Output};
+use crate::isa::{Isa, dispatch};
+use crate::panels::Panels;
+use crate::product::{MOST_ROWS, Product, Row, Segment, cycles, rows_at};
+use crate::strided::Strided;
+
+/// Multiplies each matrix of `left`, whose columns must be consecutive, by the same one of `right`.
+///
+/// `sizes` are those of the row-major output: any batch dimensions, the rows and the columns.
+pub fn matmul(
+    context: &Context,
+    sizes: &[usize],
+    depth: usize,
+    [left, right]: [Strided; 2],
+    output: &mut [f32],
+) -> Result {
+    dispatch!(context.instruction_set, simd => run(simd, context, sizes, depth, [left, right], output.into()))
+}
+
+fn run<S: Isa>(
+    simd: S,
+    context: &Context,
+    sizes: &[usize],
+    depth: usize,
+    [left, right]: [Strided; 2],
+    output: Output,
+) -> Result {
+    /// A piece packs one panel, which this many rows pay for.
+    const PIECE_ROWS: usize = 4 * MOST_ROWS;
+    let (batch, &[rows, columns]) = sizes.split_last_chunk().expect("the output has matrices");
+    assert!(left.strides[batch.len() + 1] == 1 || depth == 1);
+    let (panels, blocks) = (Panels::new(simd, depth, columns), rows.div_ceil(PIECE_ROWS));
+    let count = batch.iter().product::<usize>() * blocks * panels.count();
+    let pieces =
+        Pieces { count, cycles_each: cycles::<S>(rows.min(PIECE_ROWS), depth, panels.width) };
+    context.for_each_with_scratch(pieces, depth.saturating_mul(panels.width), |piece, room| {
+        let (rest, (column, width)) = (piece / panels.count(), panels.span(piece % panels.count()));
+        let (index, first) = (rest / blocks, rest % blocks * PIECE_ROWS);
+        let (own, left) = (Panels::new(simd, depth, width), left.matrix(batch, index));
+        own.pack(simd, right.matrix(batch, index).starting_at(0, column), room);
+        for row in (first..rows.min(first + PIECE_ROWS)).step_by(MOST_ROWS) {
+            let places = rows_at(row..rows.min(row + MOST_ROWS), left.row_stride, columns);
+            multiply(
+                simd,
+                left.data,
+                &places,
+                own,
+                *room,
+                output.skip(index * rows * columns + column),
+            );
+        }
+    })
+}
+
+/// Some rows times all of a packed matrix.
+pub(crate) fn multiply<S: Isa>(
+    simd: S,
+    left: Floats,
+    rows: &[Row],
+    panels: Panels,
+    packed: Floats,
+    output: Output,
+) {
+    let segments = &Segment::whole(panels.depth);
+    for panel in (0..panels.count()).map(|index| panels.get(packed, index)) {
+        Product {
+            left,
+            segments,
+            panel,
+            output: output.skip(panel.column),
+            finish: &Finish::NOTHING,
+            resumes: false,
+        }
+        .run(simd, rows);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{Array, assert_close, config, on_every_context};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn it_matches_float64(batch in 1..4_usize, rows in prop_oneof![1..20_usize, 1..420_usize], columns in 1..100_usize, depth in 1..40_usize, seed: u64) {
+            let (left, right) = (Array::random(&[batch, rows, depth], seed), Array::scattered(&[batch, depth, columns], !seed));
+            let sum = |at: usize| {
+                let (index, row, column) = (at / columns / rows, at / columns % rows, at % columns);
+                (0..depth).map(|term| left.at(&[index, row, term]) * right.at(&[index, term, column])).sum()
+            };
+            let expected: Vec<_> = (0..batch * rows * columns).map(sum).collect();
+            let results = on_every_context(expected.len(), |context, output| {
+                matmul(context, &[batch, rows, columns], depth, [left.strided(), right.strided()], output)
+            });
+            assert_close(&results, &expected, 1e-5);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! A layer's weights, packed once for inputs of every shape.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use torchscope_memory::FloatBuffer;
+
+use crate::context::{Context, Pieces, Result, scratch};
+use crate::copy::StridedCopy;
+use crate::floats::{Floats, Output};
+use crate::isa::{Isa, dispatch, vectorized};
+use crate::panels::{Panel, Panels};
+use crate::strided::{Strided, Target};
+use crate::vector::{Vector, for_each_vector};
+
+/// The sizes of a weight. Its strides are given in the order of these fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WeightShape {
+    pub groups: usize,
+    /// In each group.
+    pub outputs: usize,
+    /// The filter's height and width.
+    pub taps: [usize; 2],
+    /// In each group.
+    pub inputs: usize,
+}
+
+impl WeightShape {
+    pub fn linear(outputs: usize, inputs: usize) -> Self {
+        Self { groups: 1, outputs, taps: [1, 1], inputs }
+    }
+
+    /// The products that go into one output.
+    pub(crate) fn depth(self) -> usize {
+        self.taps[0] * self.taps[1] * self.inputs
+    }
+
+    /// Whether each channel has a filter of its own. All of them are then packed side by side.
+    pub fn is_depthwise(self) -> bool {
+        self.groups > 1 && self.inputs == 1 && self.outputs == 1
+    }
+}
+
+/// The same floats as the original in another order, with less than a vector of zeros after them.
+/// They are for the instruction set that packed them.
+pub struct Weights {
+    data: FloatBuffer,
+    pub(crate) shape: WeightShape,
+    /// Of each group.
+    pub(crate) panels: Panels,
+}
+
+impl Weights {
+    /// `None` if a weight is NaN or infinite. The kernels multiply weights by the zeros around an
+    /// image, which must give 0.
+    pub fn pack(context: &Context, shape: WeightShape, from: Strided) -> Result<Option<Self>> {
+        dispatch!(context.instruction_set, simd => Self::pack_with(simd, context, shape, from))
+    }
+
+    fn pack_with<S: Isa>(
+        simd: S,
+        context: &Context,
+        shape: WeightShape,
+        from: Strided,
+    ) -> Result<Option<Self>> {
+        let columns = if shape.is_depthwise() { shape.groups } else { shape.outputs };
+        let (panels, count) = (
+            Panels::new(simd, shape.depth(), columns),
+            shape.groups * shape.outputs * shape.depth(),
+        );
+        let mut data = scratch(count + panels.overhang())?;
+        data[count..].fill(0.0);
+        let (output, is_finite) = (Output::from(&mut *data), AtomicBool::new(true));
+        for_each_panel(context, shape, panels, from.strides, |place| {
+            let packed = output.part(place.packed_at, place.sizes.iter().product());
+            StridedCopy::new(&place.sizes, &place.strides, &place.packed_strides).run(
+                simd,
+                from.data.skip(place.at),
+                packed,
+            );
+            is_finite.fetch_and(all_finite(simd, *packed), Relaxed);
+        })?;
+        Ok(is_finite.into_inner().then_some(Self { data, shape, panels }))
+    }
+
+    /// Gives back the original, bit for bit.
+    pub fn unpack(&self, context: &Context, to: Target) -> Result {
+        let (output, set) = (Output::from(to.data), context.instruction_set);
+        for_each_panel(context, self.shape, self.panels, to.strides, |place| {
+            let copy = StridedCopy::new(&place.sizes, &place.packed_strides, &place.strides);
+            dispatch!(set, simd => copy.run(simd, self.floats().skip(place.packed_at), output.skip(place.at)));
+        })
+    }
+
+    pub fn shape(&self) -> WeightShape {
+        self.shape
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.data)
+    }
+
+    pub(crate) fn panel(&self, group: usize, index: usize) -> Panel<'_> {
+        self.panels.get(self.floats().skip(group * self.panels.columns * self.panels.depth), index)
+    }
+
+    fn floats(&self) -> Floats<'_> {
+        self.data[..].into()
+    }
+}
+
+/// Where one panel is, in the original and when packed. The dimensions are the outputs, the filter's
+/// height and width, and the inputs.
+struct Place {
+    sizes: [usize; 4],
+    at: usize,
+    strides: [usize; 4],
+    packed_at: usize,
+    packed_strides: [usize; 4],
+}
+
+fn for_each_panel(
+    context: &Context,
+    shape: WeightShape,
+    panels: Panels,
+    strides: &[usize],
+    work: impl Fn(Place) + Sync,
+) -> Result {
+    let &[group_stride, output_stride, tap_row, tap_column, input_stride] = strides else {
+        panic!("a weight has five strides")
+    };
+    let WeightShape { taps: [height, width], inputs, .. } = shape;
+    let (groups, column_stride) =
+        if shape.is_depthwise() { (1, group_stride) } else { (shape.groups, output_stride) };
+    let pieces =
+        Pieces { count: groups * panels.count(), cycles_each: panels.width * panels.depth };
+    context.for_each(pieces, |piece| {
+        let (group, (column, columns)) =
+            (piece / panels.count(), panels.span(piece % panels.count()));
+        work(Place {
+            sizes: [columns, height, width, inputs],
+            at: group * group_stride + column * column_stride,
+            strides: [column_stride, tap_row, tap_column, input_stride],
+            packed_at: (group * panels.columns + column) * panels.depth,
+            packed_strides: [1, width * inputs * columns, inputs * columns, columns],
+        });
+    })
+}
+
+fn all_finite<S: Isa>(simd: S, values: Floats) -> bool {
+    vectorized!(simd, {
+        // Zero times anything is 0, but for NaN and infinity.
+        let mut zeros = Vector::splat(simd, 0.0);
+        for_each_vector!(S, values.len(), |at, count| {
+            zeros = zeros + values.load(simd, at, count) * 0.0
+        });
+        zeros.sum_of_lanes() == 0.0
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{Array, config, contexts};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn unpacking_gives_back_every_bit_and_little_is_added(
+            groups in 1..4_usize, outputs in prop_oneof![Just(1), 1..150_usize], taps in [1..4_usize, 1..4_usize],
+            inputs in prop_oneof![Just(1), 1..40_usize], seed: u64,
+        ) {
+            let original = Array::permuted(&[groups, outputs, taps[0], taps[1], inputs], seed);
+            for context in contexts() {
+                let shape = WeightShape { groups, outputs, taps, inputs };
+                let weights = Weights::pack(&context, shape, original.strided()).unwrap().unwrap();
+                prop_assert!(weights.bytes() < 4 * (original.data.len() + 16));
+                let mut data = vec![f32::NAN; original.data.len()];
+                weights.unpack(&context, Target { data: &mut data, strides: &original.strides }).unwrap();
+                prop_assert_eq!(&data, &original.data);
+            }
+        }
+    }
+
+    #[test]
+    fn weights_that_are_not_finite_are_not_packed() {
+        for (context, bad) in contexts().zip([f32::NAN, f32::INFINITY].into_iter().cycle()) {
+            let mut original = Array::random(&[1, 70, 1, 1, 3], 1);
+            original.data[209] = bad;
+            assert!(
+                Weights::pack(&context, WeightShape::linear(70, 3), original.strided())
+                    .unwrap()
+                    .is_none()
+            );
+        }
+    }
+}
