@@ -1,0 +1,24 @@
+//! Each pass finds groups of nodes that one kernel can run, and puts one node in the place of each.
+//!
+//! The group stays in that node as its parts. So a pass cannot know or need to know a shape or a
+//! dtype: a kernel that meets one that it cannot take has the parts run instead.
+
+mod attention;
+mod fusion;
+mod linear;
+mod norms;
+mod pointwise;
+
+pub(crate) use fusion::Pass;
+pub use fusion::{Catalog, Role};
+pub use pointwise::{EPILOGUE, POINTWISE};
+
+use crate::graph::Graph;
+
+/// In this order, because each takes nodes that a later one would.
+const PIPELINE: [Pass; 5] =
+    [linear::PASS, attention::PASS, norms::PASS, pointwise::CHAINS, pointwise::EPILOGUES];
+
+pub fn optimize(graph: &mut Graph, catalog: &Catalog) {
+    PIPELINE.iter().for_each(|pass| pass.apply(graph, catalog));
+}
