@@ -24,7 +24,7 @@ subprojects {
 
     tasks.withType<JavaCompile>().configureEach {
         val nullAway = if (name == "compileTestJava") "OFF" else "ERROR"
-        options.release = 17
+        options.release = 25
         options.encoding = "UTF-8"
         options.isFork = true
         options.forkOptions.jvmArgs = javacInternals + "-XX:TieredStopAtLevel=1"
@@ -46,9 +46,6 @@ subprojects {
         systemProperty("junit.jupiter.execution.timeout.thread.mode.default", "separate_thread")
         systemProperty("project.root", rootDir)
         systemProperty("project.models", (rootProject.extra["cache"] as File).resolve("models"))
-        // Tests that need JDK 25 are skipped where Gradle finds none.
-        val java25 = project.the<JavaToolchainService>().launcherFor { languageVersion = JavaLanguageVersion.of(25) }
-        systemProperty("project.java25", runCatching { java25.get().executablePath.toString() }.getOrDefault(""))
         inputs.dir(rootDir.resolve("tests/fixtures/models"))
         testLogging {
             events("failed", "skipped")

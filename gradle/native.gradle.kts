@@ -120,7 +120,7 @@ bundle("libtorch", fetchLibtorch, fileTree(libtorch.resolve("lib"))) { emptyMap(
 bundle("bridge", cargoBuild, files(bridge, preload)) {
     // The newest symbol versions that it needs are the floor that the loader names.
     val needs = run("readelf", "--version-info", bridge)
-    listOf("GLIBC", "GLIBCXX").associate { library ->
+    listOf("GLIBC", "GLIBCXX", "CXXABI").associate { library ->
         val versions = Regex("Name: ${library}_([\\d.]+) +Flags: none").findAll(needs).map { it.groupValues[1] }
         library.lowercase() to versions.maxBy { version -> version.split('.').joinToString("") { it.padStart(3, '0') } }
     }

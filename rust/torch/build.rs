@@ -5,7 +5,7 @@ use std::path::PathBuf;
 fn main() {
     let lib = PathBuf::from(std::env::var_os("DEP_TCH_LIBTORCH_LIB").expect("set by torch-sys"));
     cxx_build::bridge("src/bridge.rs")
-        .std("c++20")
+        .std("c++23")
         .define("_GLIBCXX_USE_CXX11_ABI", "1")
         .flag("-isystem")
         .flag(lib.with_file_name("include"))

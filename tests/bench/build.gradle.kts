@@ -30,7 +30,7 @@ val compileStock = tasks.register<Exec>("compileStock") {
     outputs.file(stock)
     // At -O2, GCC 12 sees an out-of-bounds access that is not there in libtorch's intrusive_ptr.h.
     commandLine(
-        "g++", "-std=c++20", "-O2", "-Wall", "-Werror", "-Wno-array-bounds",
+        "g++", "-std=c++23", "-O2", "-Wall", "-Werror", "-Wno-array-bounds",
         "-isystem", "$libtorchHome/include", source, "-o", stock,
         "-L$libtorchHome/lib", "-Wl,-rpath,$libtorchHome/lib,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10",
     )

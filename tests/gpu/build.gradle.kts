@@ -7,13 +7,21 @@ val javaRuntime = tasks.register<Exec>("javaRuntime") {
     onlyIf { !runtime.exists() }
     commandLine(
         "${System.getProperty("java.home")}/bin/jlink", "--add-modules=java.base,java.logging,java.management",
-        "--compress=2", "--strip-debug", "--no-header-files", "--no-man-pages", "--output", runtime,
+        "--compress=zip-9", "--strip-debug", "--no-header-files", "--no-man-pages", "--output", runtime,
     )
+}
+
+// The host's own may be older than the compiler that built the bridge.
+val cppRuntime = layout.buildDirectory.file("libstdc++.so.6").get().asFile
+val stripCppRuntime = tasks.register<Exec>("stripCppRuntime") {
+    outputs.file(cppRuntime)
+    commandLine("sh", "-c", "strip -o \"$0\" \"$(g++ -print-file-name=libstdc++.so.6)\"", cppRuntime)
 }
 
 // `./dev gpuKit` runs this with -Plibtorch=2.11.0.
 tasks.register<Sync>("assembleKit") {
     dependsOn(javaRuntime)
+    from(stripCppRuntime)
     into(rootProject.layout.buildDirectory.dir("gpu-kit"))
     from("kit") { filePermissions { unix("755") } }
     from(rootDir.resolve("tests/fixtures/generator")) { include("packages.py", "real_models.py", "reference.py") }

@@ -11,7 +11,7 @@ val compileOperators = tasks.register<Exec>("compileOperators") {
     inputs.file(source)
     outputs.file(operators)
     commandLine(
-        "g++", "-std=c++20", "-shared", "-fPIC", "-fopenmp", "-Wall", "-Werror", "-isystem", "$libtorchHome/include",
+        "g++", "-std=c++23", "-shared", "-fPIC", "-fopenmp", "-Wall", "-Werror", "-isystem", "$libtorchHome/include",
         source, "-o", operators, "-L$libtorchHome/lib", "-ltorch_cpu", "-lc10",
     )
 }

@@ -105,7 +105,7 @@ impl Context {
             return Ok(());
         }
         let boundary = |rank: usize| (pieces.count * rank).div_ceil(threads);
-        let shares: SmallVec<[_; 4]> = (0..threads)
+        let shares: SmallVec<_, 4> = (0..threads)
             .map(|rank| Share { next: boundary(rank).into(), end: boundary(rank + 1) })
             .collect();
         let is_stopped = AtomicBool::new(false);

@@ -22,7 +22,7 @@ pub fn copy(context: &Context, sizes: &[usize], from: Strided, to: Target) -> Re
 }
 
 pub fn fill(context: &Context, sizes: &[usize], value: f32, to: Target) -> Result {
-    let strides = crate::Dims::from_elem(0, sizes.len());
+    let strides: crate::Dims = sizes.iter().map(|_| 0).collect();
     copy(context, sizes, Strided { data: [value][..].into(), strides: &strides }, to)
 }
 

@@ -3,6 +3,7 @@
 //! Each takes any shape, keeps nothing between calls, and is written once for AVX-512, AVX2 and NEON.
 //! The order of every sum depends on the shapes alone, so the bits of a result do not depend on the
 //! number of threads. This crate knows nothing of libtorch.
+#![allow(clippy::needless_range_loop, reason = "loops over indices unroll into registers")]
 
 mod attention;
 mod context;

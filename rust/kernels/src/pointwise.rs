@@ -26,7 +26,7 @@ pub fn pointwise(
     operands: &[Strided],
     output: Target,
 ) -> Result {
-    let strides: SmallVec<[_; 4]> = [output.strides]
+    let strides: SmallVec<_, 4> = [output.strides]
         .into_iter()
         .chain(operands.iter().map(|operand| operand.strides))
         .collect();
@@ -44,7 +44,7 @@ pub fn pointwise(
                 Strided { data: operands[operand].data, strides: &loops.strides[operand + 1] }
                     .matrix(outer, index)
             };
-            let matrices: SmallVec<[_; 4]> = (0..operands.len()).map(matrix).collect();
+            let matrices: SmallVec<_, 4> = (0..operands.len()).map(matrix).collect();
             let output = data.skip(offset_of(index, outer, &loops.strides[0]));
             let evaluation = Evaluation {
                 program,
@@ -69,7 +69,7 @@ impl Chain<'_> {
     /// Replaces a block of the layer's result, whose rows have `columns` floats.
     pub(crate) fn apply<S: Isa>(&self, simd: S, output: Output, columns: usize, block: Block) {
         let own = Matrix::by_rows(*output, columns);
-        let operands: SmallVec<[_; 4]> =
+        let operands: SmallVec<_, 4> =
             [own].into_iter().chain(self.others.iter().copied()).collect();
         Evaluation { program: self.program, operands: &operands, output, row_stride: columns }
             .run(simd, block);

@@ -36,7 +36,7 @@ pub(crate) struct Segment {
     pub len: usize,
 }
 
-pub(crate) type Segments = SmallVec<[Segment; 8]>;
+pub(crate) type Segments = SmallVec<Segment, 8>;
 
 impl Segment {
     pub fn whole(len: usize) -> Segments {
@@ -72,7 +72,7 @@ pub(crate) fn rows_at(
     rows: Range<usize>,
     left: usize,
     output: usize,
-) -> SmallVec<[Row; MOST_ROWS]> {
+) -> SmallVec<Row, MOST_ROWS> {
     rows.map(|row| Row { left: row * left, output: row * output }).collect()
 }
 
@@ -278,7 +278,7 @@ impl LayerProduct<'_> {
         &self,
         simd: S,
         context: &Context,
-        locate: impl Fn(Range<usize>) -> SmallVec<[Row; MOST_ROWS]> + Sync,
+        locate: impl Fn(Range<usize>) -> SmallVec<Row, MOST_ROWS> + Sync,
     ) -> Result {
         let Weights { shape, panels, .. } = *self.weights;
         let (columns, pieces_in_block) =

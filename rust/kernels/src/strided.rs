@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::floats::Floats;
 
 /// Sizes or strides, in elements.
-pub type Dims = SmallVec<[usize; 6]>;
+pub type Dims = SmallVec<usize, 6>;
 
 /// An input of any rank. The kernel's parameters have its sizes.
 #[derive(Clone, Copy)]
@@ -55,7 +55,8 @@ impl<'a> Strided<'a> {
 }
 
 pub fn row_major_strides(sizes: &[usize]) -> Dims {
-    let mut strides = Dims::from_elem(1, sizes.len());
+    let mut strides = Dims::from(sizes);
+    strides.fill(1);
     for axis in (1..sizes.len()).rev() {
         strides[axis - 1] = strides[axis].saturating_mul(sizes[axis].max(1));
     }
@@ -80,7 +81,7 @@ pub(crate) fn offset_of(mut index: usize, sizes: &[usize], strides: &[usize]) ->
 pub(crate) struct Loops {
     pub sizes: Dims,
     /// For each array, in the order that they were given.
-    pub strides: SmallVec<[Dims; 4]>,
+    pub strides: SmallVec<Dims, 4>,
 }
 
 impl Loops {

@@ -56,7 +56,7 @@ impl Team {
 
     /// Calls `job(0)` on this thread, and `job(rank)` on each member that gets to it in that time.
     pub fn run(&self, job: &(dyn Fn(usize) + Sync)) {
-        let offers: smallvec::SmallVec<[_; 8]> =
+        let offers: smallvec::SmallVec<_, 8> =
             (1..=self.0.len()).map(|rank| Offer { job, rank }).collect();
         let address = |offer: &Offer| ptr::from_ref(offer).cast_mut().cast();
         for (member, offer) in self.0.iter().zip(&offers) {
@@ -106,7 +106,7 @@ impl Member {
             let has_offer = || !self.offer.load(SeqCst).is_null();
             self.offered.wait_until(has_offer, || self.should_sleep.load(Relaxed));
             let accept = |offer: *mut ()| (!offer.is_null()).then_some(ACCEPTED);
-            let Ok(offer) = self.offer.fetch_update(SeqCst, SeqCst, accept) else { continue };
+            let Ok(offer) = self.offer.try_update(SeqCst, SeqCst, accept) else { continue };
             // SAFETY: the leader keeps an accepted offer alive until `self.offer` is null again.
             let Offer { job, rank } = unsafe { &*offer.cast::<Offer>() };
             if catch_unwind(AssertUnwindSafe(|| job(*rank))).is_err() {

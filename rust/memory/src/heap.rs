@@ -198,7 +198,7 @@ impl Heap {
     fn try_reserve(&self, bytes: usize) -> bool {
         let limit = self.limit.load(Relaxed);
         let grow = |reserved: usize| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.reserved.fetch_update(Relaxed, Relaxed, grow).is_ok()
+        self.reserved.try_update(Relaxed, Relaxed, grow).is_ok()
     }
 
     /// Reserves real memory, giving up pooled pages before it refuses.

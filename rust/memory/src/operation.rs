@@ -185,5 +185,5 @@ pub fn fail_allocation(nth: usize) -> bool {
 }
 
 fn injected_fault_is_due() -> bool {
-    ALLOCATIONS_UNTIL_FAULT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
+    ALLOCATIONS_UNTIL_FAULT.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
 }

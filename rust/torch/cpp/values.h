@@ -66,7 +66,7 @@ inline Owned dict(const Type& key, const Type& value, const Values& items) {
 }
 inline Owned enum_member(const Type& type, size_t index) {
   auto enumeration = type->expect<c10::EnumType>();
-  const auto& [name, value] = enumeration->enumNamesValues().at(index);
+  auto [name, value] = enumeration->enumNamesValues().at(index);
   return own(IValue(c10::make_intrusive<c10::ivalue::EnumHolder>(enumeration, name, value)));
 }
 

@@ -88,7 +88,7 @@ pub(super) fn locate_pixels(
     pixels: std::ops::Range<usize>,
     [height, width]: [usize; 2],
     locate: impl Fn(usize, usize, usize) -> Row,
-) -> SmallVec<[Row; MOST_ROWS]> {
+) -> SmallVec<Row, MOST_ROWS> {
     let (mut image, mut y, mut x) =
         (pixels.start / width / height, pixels.start / width % height, pixels.start % width);
     let next = |_| {

@@ -14,18 +14,15 @@ final class Buffers {
   private Buffers() {}
 
   static DType dtypeOf(Buffer buffer) {
-    if (buffer instanceof FloatBuffer) {
-      return DType.FLOAT32;
-    } else if (buffer instanceof DoubleBuffer) {
-      return DType.FLOAT64;
-    } else if (buffer instanceof LongBuffer) {
-      return DType.INT64;
-    } else if (buffer instanceof IntBuffer) {
-      return DType.INT32;
-    } else if (buffer instanceof ShortBuffer) {
-      return DType.INT16;
-    }
-    throw new IllegalArgumentException("A CharBuffer holds no numbers. Use a ShortBuffer.");
+    return switch (buffer) {
+      case FloatBuffer _ -> DType.FLOAT32;
+      case DoubleBuffer _ -> DType.FLOAT64;
+      case LongBuffer _ -> DType.INT64;
+      case IntBuffer _ -> DType.INT32;
+      case ShortBuffer _ -> DType.INT16;
+      default ->
+          throw new IllegalArgumentException("A CharBuffer holds no numbers. Use a ShortBuffer.");
+    };
   }
 
   /** Copies all of {@code window}, which stands for {@code data} from {@code offset} bytes on. */
@@ -60,18 +57,13 @@ final class Buffers {
   }
 
   private static void put(Buffer to, Buffer from) {
-    if (to instanceof FloatBuffer floats) {
-      floats.put((FloatBuffer) from);
-    } else if (to instanceof DoubleBuffer doubles) {
-      doubles.put((DoubleBuffer) from);
-    } else if (to instanceof LongBuffer longs) {
-      longs.put((LongBuffer) from);
-    } else if (to instanceof IntBuffer ints) {
-      ints.put((IntBuffer) from);
-    } else if (to instanceof ShortBuffer shorts) {
-      shorts.put((ShortBuffer) from);
-    } else {
-      ((ByteBuffer) to).put((ByteBuffer) from);
+    switch (to) {
+      case FloatBuffer floats -> floats.put((FloatBuffer) from);
+      case DoubleBuffer doubles -> doubles.put((DoubleBuffer) from);
+      case LongBuffer longs -> longs.put((LongBuffer) from);
+      case IntBuffer ints -> ints.put((IntBuffer) from);
+      case ShortBuffer shorts -> shorts.put((ShortBuffer) from);
+      default -> ((ByteBuffer) to).put((ByteBuffer) from);
     }
   }
 

@@ -34,11 +34,10 @@ final class Encoder {
       encoder.value(argument, 0);
     }
     encoder.room(4).putInt(args.keywords.size());
-    args.keywords.forEach(
-        (name, value) -> {
-          encoder.text(name);
-          encoder.value(value, 0);
-        });
+    args.keywords.forEach((name, value) -> {
+      encoder.text(name);
+      encoder.value(value, 0);
+    });
     return Arrays.copyOf(encoder.out.array(), encoder.out.position());
   }
 
@@ -47,29 +46,24 @@ final class Encoder {
       throw new IllegalArgumentException(
           "An argument nests more than " + MAX_DEPTH + " deep, or contains itself.");
     }
-    if (value == null) {
-      tag(Kind.NONE);
-    } else if (value instanceof Tensor tensor) {
-      node(tensor.holding, tensor.node, depth);
-    } else if (value instanceof TorchValue result) {
-      node(result.holding, result.node, depth);
-    } else if (value instanceof Number number) {
-      number(number, depth);
-    } else if (value instanceof Boolean flag) {
-      tag(Kind.BOOLEAN).put((byte) (flag ? 1 : 0));
-    } else if (value instanceof CharSequence || value instanceof Character) {
-      tag(Kind.STRING);
-      text(value.toString());
-    } else if (value instanceof Device device) {
-      tag(Kind.DEVICE).put(device.code);
-    } else if (value instanceof DType dtype) {
+    switch (value) {
+      case null -> tag(Kind.NONE);
+      case Tensor tensor -> node(tensor.holding, tensor.node, depth);
+      case TorchValue result -> node(result.holding, result.node, depth);
+      case Number number -> number(number, depth);
+      case Boolean flag -> tag(Kind.BOOLEAN).put((byte) (flag ? 1 : 0));
+      case CharSequence _, Character _ -> {
+        tag(Kind.STRING);
+        text(value.toString());
+      }
+      case Device device -> tag(Kind.DEVICE).put(device.code);
       // TorchScript passes a dtype as an int.
-      tag(Kind.LONG).putLong(dtype.code);
-    } else if (value instanceof Enum<?> constant) {
-      tag(Kind.ENUM);
-      text(constant.name());
-    } else {
-      container(value, depth + 1);
+      case DType dtype -> tag(Kind.LONG).putLong(dtype.code);
+      case Enum<?> constant -> {
+        tag(Kind.ENUM);
+        text(constant.name());
+      }
+      default -> container(value, depth + 1);
     }
   }
 

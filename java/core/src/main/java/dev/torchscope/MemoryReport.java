@@ -110,26 +110,23 @@ public final class MemoryReport {
         in.number(),
         in.count(),
         in.optionalText(),
-        in.each(
-            () ->
-                new TensorSummary(
-                    in.number(), in.dtype(), Arrays.stream(in.shape()).boxed().toList())),
+        in.each(() ->
+            new TensorSummary(in.number(), in.dtype(), Arrays.stream(in.shape()).boxed().toList())),
         in.each(() -> new Site(in.text(), in.count(), in.number())));
   }
 
   /** Returns the host's figures, then those of each GPU that has been used. */
   public List<DeviceFigures> devices() {
     return figures.keySet().stream()
-        .map(
-            device ->
-                new DeviceFigures(
-                    device,
-                    get(device, Figure.OUTSTANDING),
-                    get(device, Figure.SCOPED),
-                    get(device, Figure.MODEL),
-                    get(device, Figure.POOLED),
-                    get(device, Figure.PEAK),
-                    get(device, Figure.LIMIT)))
+        .map(device ->
+            new DeviceFigures(
+                device,
+                get(device, Figure.OUTSTANDING),
+                get(device, Figure.SCOPED),
+                get(device, Figure.MODEL),
+                get(device, Figure.POOLED),
+                get(device, Figure.PEAK),
+                get(device, Figure.LIMIT)))
         .toList();
   }
 

@@ -36,9 +36,8 @@ final class Sites {
       return;
     }
     STACK
-        .walk(
-            frames ->
-                frames.filter(frame -> isTheApplications(frame.getDeclaringClass())).findFirst())
+        .walk(frames ->
+            frames.filter(frame -> isTheApplications(frame.getDeclaringClass())).findFirst())
         .ifPresent(frame -> Native.setSite(handle, frame.toString().getBytes(UTF_8)));
   }
 
@@ -56,7 +55,7 @@ final class Sites {
   private static boolean isTheApplications(Class<?> type) {
     boolean isOurs =
         type.getPackageName().equals(Sites.class.getPackageName())
-            && type.getProtectionDomain() == Sites.class.getProtectionDomain();
+            && type.getProtectionDomain().equals(Sites.class.getProtectionDomain());
     return !isOurs && type.getClassLoader() != null;
   }
 }

@@ -154,9 +154,8 @@ public final class TorchModel implements NativeResource {
    * @throws IllegalArgumentException if there is none; the message lists what there is
    */
   public TorchValue attribute(TensorScope scope, String path) {
-    return use(
-        model ->
-            Decoder.result(Native.attribute(model, scope.requireOpen(), Text.utf8(path)), scope));
+    return use(model ->
+        Decoder.result(Native.attribute(model, scope.requireOpen(), Text.utf8(path)), scope));
   }
 
   /** Returns the methods that can be called. */

@@ -259,16 +259,14 @@ public final class TorchValue implements AutoCloseable {
 
   /** A key as {@link Node.Dict#find} takes it. */
   private static Object normalized(Object key) {
-    if (key instanceof Integer || key instanceof Short || key instanceof Byte) {
-      return ((Number) key).longValue();
-    } else if (key instanceof Float number) {
-      return number.doubleValue();
-    } else if (key instanceof Tensor tensor) {
-      return tensor.node;
-    } else if (key instanceof TorchValue value) {
-      return value.node instanceof Node.Scalar scalar ? scalar.value() : value.node;
-    }
-    return key;
+    return switch (key) {
+      case Integer _, Short _, Byte _ -> ((Number) key).longValue();
+      case Float number -> number.doubleValue();
+      case Tensor tensor -> tensor.node;
+      case TorchValue value ->
+          value.node instanceof Node.Scalar scalar ? scalar.value() : value.node;
+      case null, default -> key;
+    };
   }
 
   private static String abridged(List<?> items) {

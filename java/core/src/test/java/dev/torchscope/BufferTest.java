@@ -23,14 +23,13 @@ class BufferTest extends Balanced {
   /** Twelve bytes in the middle of a larger buffer. */
   static Stream<ByteBuffer> buffers() {
     return Stream.of(ByteOrder.BIG_ENDIAN, ByteOrder.LITTLE_ENDIAN)
-        .flatMap(
-            order ->
-                Stream.of(
-                        ByteBuffer.allocate(40).position(4).limit(16),
-                        ByteBuffer.allocate(40).slice(3, 30).position(2).limit(14),
-                        ByteBuffer.allocateDirect(40).position(8).limit(20),
-                        ByteBuffer.allocateDirect(40).slice(1, 12))
-                    .map(buffer -> buffer.order(order)));
+        .flatMap(order ->
+            Stream.of(
+                    ByteBuffer.allocate(40).position(4).limit(16),
+                    ByteBuffer.allocate(40).slice(3, 30).position(2).limit(14),
+                    ByteBuffer.allocateDirect(40).position(8).limit(20),
+                    ByteBuffer.allocateDirect(40).slice(1, 12))
+                .map(buffer -> buffer.order(order)));
   }
 
   @ParameterizedTest

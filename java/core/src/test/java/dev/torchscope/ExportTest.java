@@ -228,10 +228,8 @@ class ExportTest extends Balanced {
         .withMessageContaining("nests more than 200 deep");
     String deep = "{\"as_sym_int\": ".repeat(100_000);
     assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(
-            () ->
-                TorchModel.load(
-                    editedJson(json -> json.replaceFirst("\"arg\": ", "\"arg\": " + deep))))
+        .isThrownBy(() ->
+            TorchModel.load(editedJson(json -> json.replaceFirst("\"arg\": ", "\"arg\": " + deep))))
         .withMessageContaining("cannot be read");
   }
 

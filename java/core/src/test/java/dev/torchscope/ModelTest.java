@@ -157,9 +157,8 @@ class ModelTest extends Balanced {
   @Test
   void aSyntaxErrorPointsAtItsLine() {
     assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(
-            () ->
-                TorchModel.compile("\r\n  def forward(self, x):\r\n    y = x +* 2\r\n    return y"))
+        .isThrownBy(() ->
+            TorchModel.compile("\r\n  def forward(self, x):\r\n    y = x +* 2\r\n    return y"))
         .withMessageContainingAll("line 3", "y = x +* 2", "<--- HERE");
   }
 

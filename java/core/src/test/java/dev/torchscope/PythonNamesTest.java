@@ -72,13 +72,12 @@ class PythonNamesTest extends Balanced {
     List<String> names = sourcesThat("unsampled").toList();
     assertThat(names).contains("F.gumbel_softmax", "torch.unique", "math.hypot");
     assertThat(names)
-        .allSatisfy(
-            name ->
-                assertThatExceptionOfType(ModelLoadException.class)
-                    .isThrownBy(() -> compile("def forward(self, x): return " + name + "(x)"))
-                    .withMessageMatching(
-                        "(?s).*(is not available in compile|Unknown builtin op|expected ident).*")
-                    .withMessageContaining(name));
+        .allSatisfy(name ->
+            assertThatExceptionOfType(ModelLoadException.class)
+                .isThrownBy(() -> compile("def forward(self, x): return " + name + "(x)"))
+                .withMessageMatching(
+                    "(?s).*(is not available in compile|Unknown builtin op|expected ident).*")
+                .withMessageContaining(name));
   }
 
   @ParameterizedTest

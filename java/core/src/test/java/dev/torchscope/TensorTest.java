@@ -78,11 +78,8 @@ class TensorTest extends Balanced {
             scope.zeros(DType.UINT64, 1)::toLongArray,
             scope.zeros(DType.UINT8, 1)::toBooleanArray,
             scope.zeros(DType.COMPLEX64, 1)::toDoubleArray);
-    narrowing.forEach(
-        read ->
-            assertThatIllegalArgumentException()
-                .isThrownBy(read)
-                .withMessageContaining("could lose"));
+    narrowing.forEach(read ->
+        assertThatIllegalArgumentException().isThrownBy(read).withMessageContaining("could lose"));
     assertThat(scope.scalar(2.9).to(scope, DType.INT32).toIntArray()).containsExactly(2);
   }
 
@@ -223,10 +220,9 @@ class TensorTest extends Balanced {
         .isThrownBy(() -> scope.scalar(1).to(scope, Device.cuda(0)))
         .withMessageContaining("has no CUDA");
     assertThatIllegalArgumentException()
-        .isThrownBy(
-            () ->
-                TorchModel.load(
-                    Fixtures.path("values.pt"), ModelOptions.defaults().withDevice(Device.cuda(0))))
+        .isThrownBy(() ->
+            TorchModel.load(
+                Fixtures.path("values.pt"), ModelOptions.defaults().withDevice(Device.cuda(0))))
         .withMessageContaining("torchscope.libtorch");
     assertThatIllegalArgumentException().isThrownBy(() -> Device.cuda(256));
   }

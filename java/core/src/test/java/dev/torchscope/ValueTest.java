@@ -207,15 +207,14 @@ class ValueTest extends Balanced {
             "takes 3 argument(s), got 4", Args.of(x, x, x, x),
             "has no argument \"mask\"", Args.of(x).with("mask", x),
             "argument 1 'ids' is given by position and by name", Args.of(x).with("ids", x));
-    wrong.forEach(
-        (problem, args) ->
-            assertThatIllegalArgumentException()
-                .isThrownBy(() -> model.forward(scope, args))
-                .withMessage(
-                    "forward(): "
-                        + problem
-                        + ". Signature: forward(ids: Tensor, masks: Dict[str, List[int]], n: int ="
-                        + " 1) -> int"));
+    wrong.forEach((problem, args) ->
+        assertThatIllegalArgumentException()
+            .isThrownBy(() -> model.forward(scope, args))
+            .withMessage(
+                "forward(): "
+                    + problem
+                    + ". Signature: forward(ids: Tensor, masks: Dict[str, List[int]], n: int ="
+                    + " 1) -> int"));
     assertThatIllegalArgumentException()
         .isThrownBy(() -> model.call(scope, "predict"))
         .withMessageContaining("It has: forward");

@@ -34,16 +34,15 @@ class Exercise implements CommandLineRunner {
 
     IntStream.range(0, 200)
         .parallel()
-        .forEach(
-            i -> {
-              if (i == 100) {
-                model.swap(TorchModel.load(Path.of(setting("exercise-with"))));
-              }
-              int side = 32 + i % 64;
-              Assert.state(
-                  post(client, side).retrieve().body(byte[].class).length == side * side * 4,
-                  "Wrong size");
-            });
+        .forEach(i -> {
+          if (i == 100) {
+            model.swap(TorchModel.load(Path.of(setting("exercise-with"))));
+          }
+          int side = 32 + i % 64;
+          Assert.state(
+              post(client, side).retrieve().body(byte[].class).length == side * side * 4,
+              "Wrong size");
+        });
     // The second model adds one, which turns black into white.
     Assert.state(
         post(client, 1).retrieve().body(byte[].class)[0] == (byte) 255,

@@ -37,12 +37,11 @@ final class Libtorch {
             .map(named::resolve)
             .filter(folder -> Files.exists(folder.resolve("libtorch_cpu.so")))
             .findFirst()
-            .orElseThrow(
-                () ->
-                    new LoaderException(
-                        "there is no libtorch_cpu.so in %s, its lib or its torch/lib. Set %s or %s to a libtorch folder or a pip install of torch."
-                            .formatted(named, PROPERTY, VARIABLE),
-                        null));
+            .orElseThrow(() ->
+                new LoaderException(
+                    "there is no libtorch_cpu.so in %s, its lib or its torch/lib. Set %s or %s to a libtorch folder or a pip install of torch."
+                        .formatted(named, PROPERTY, VARIABLE),
+                    null));
     String version =
         versionIn(lib.toRealPath())
             .orElse("of no known version (no version.py or build-version beside it)");

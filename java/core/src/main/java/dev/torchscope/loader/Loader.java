@@ -12,6 +12,7 @@ import java.util.Optional;
 import java.util.UUID;
 
 /** Loads libtorch and the bridge, so that the process has one instance of each. */
+@SuppressWarnings("restricted") // Loading native code is its job.
 public final class Loader {
   private static final Map<String, String> PLATFORMS = Map.of("Linux amd64", "linux-x86_64");
   private static final String BRIDGE = "libtorchscope";
@@ -35,11 +36,10 @@ public final class Loader {
     try {
       Bundle bridge =
           Bundle.find(platform, "bridge")
-              .orElseThrow(
-                  () ->
-                      new LoaderException(
-                          "its jar lacks META-INF/torchscope/. A shaded jar must keep that folder.",
-                          null));
+              .orElseThrow(() ->
+                  new LoaderException(
+                      "its jar lacks META-INF/torchscope/. A shaded jar must keep that folder.",
+                      null));
       try {
         synchronized (PROCESS_LOCK) {
           load(platform, bridge);
@@ -154,8 +154,9 @@ public final class Loader {
         || message.contains("CXXABI")
         || message.contains("ld-linux")
         || message.contains("libstdc++")) {
-      return "It needs glibc %s and a libstdc++ with GLIBCXX_%s, or later. Use a newer image that is not based on musl."
-          .formatted(bridge.property("glibc"), bridge.property("glibcxx"));
+      return "It needs glibc %s and a libstdc++ with GLIBCXX_%s and CXXABI_%s, or later. Use a newer image that is not based on musl."
+          .formatted(
+              bridge.property("glibc"), bridge.property("glibcxx"), bridge.property("cxxabi"));
     }
     return "If you named your own libtorch, it must be PyTorch's build of %s, with the libraries that it needs."
         .formatted(bridge.property("libtorch"));

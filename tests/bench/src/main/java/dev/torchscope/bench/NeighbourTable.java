@@ -44,10 +44,9 @@ public final class NeighbourTable {
   private static void besideABusyThread(Runnable work) throws InterruptedException {
     AtomicBoolean isDone = new AtomicBoolean();
     Thread neighbour =
-        new Thread(
-            () -> {
-              while (!isDone.get()) {}
-            });
+        new Thread(() -> {
+          while (!isDone.get()) {}
+        });
     neighbour.start();
     try {
       work.run();

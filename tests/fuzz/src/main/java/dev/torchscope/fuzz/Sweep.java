@@ -74,8 +74,7 @@ public final class Sweep {
 
   /** Returns the next line to start from. */
   private int runJvm(Path progress, int line) throws IOException, InterruptedException {
-    List<String> command =
-        Jvm.command(Jvm.java(), OPTIONS, SweepJvm.class, progress, device, line, jvms);
+    List<String> command = Jvm.command(OPTIONS, SweepJvm.class, progress, device, line, jvms);
     Jvm child = Jvm.start(command, CHECKED_MALLOC);
     int status = child.process.waitFor();
     String output = child.finish(status);

@@ -115,7 +115,7 @@ final class SweepJvm {
           random
               .ints(random.nextInt(2, 4), 0, all.size())
               .mapToObj(all::get)
-              .sorted(Comparator.comparing(Mutation::position))
+              .sorted(Comparator.comparingInt(Mutation::position))
               .toList());
     }
     return requests;
@@ -125,9 +125,8 @@ final class SweepJvm {
     try (TensorScope scope = TensorScope.open()) {
       List<TorchValue> valid = call.arguments(scope);
       Object[] arguments = valid.toArray();
-      mutations.forEach(
-          each ->
-              arguments[each.position()] = each.change().apply(scope, valid.get(each.position())));
+      mutations.forEach(each ->
+          arguments[each.position()] = each.change().apply(scope, valid.get(each.position())));
       Duration timeout = Duration.ofMillis(mutations.isEmpty() ? 10_000 : 100);
       call.model.forward(scope.child(ScopeOptions.defaults().withTimeout(timeout)), arguments);
     }
@@ -135,16 +134,14 @@ final class SweepJvm {
 
   private static void startWatchdog(long mostResident) {
     Thread watchdog =
-        new Thread(
-            () -> {
-              while (Gauges.resident() < mostResident
-                  && System.nanoTime() - lastStart < LONGEST_CALL.toNanos()) {
-                LockSupport.parkNanos(20_000_000);
-              }
-              System.out.println(
-                  Gauges.resident() < mostResident ? "it hung" : "it outgrew the limit");
-              Runtime.getRuntime().halt(1);
-            });
+        new Thread(() -> {
+          while (Gauges.resident() < mostResident
+              && System.nanoTime() - lastStart < LONGEST_CALL.toNanos()) {
+            LockSupport.parkNanos(20_000_000);
+          }
+          System.out.println(Gauges.resident() < mostResident ? "it hung" : "it outgrew the limit");
+          Runtime.getRuntime().halt(1);
+        });
     watchdog.setDaemon(true);
     watchdog.start();
   }

@@ -62,7 +62,7 @@ final class Checks {
   }
 
   private static void fuzz(Device device) throws IOException, InterruptedException {
-    List<String> command = Jvm.command(Jvm.java(), List.of(), Differential.class, device);
+    List<String> command = Jvm.command(List.of(), Differential.class, device);
     System.out.print(Jvm.start(command, Map.of("NVIDIA_TF32_OVERRIDE", "0")).finish(0));
   }
 }

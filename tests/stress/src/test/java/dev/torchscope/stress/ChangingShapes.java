@@ -74,13 +74,12 @@ final class ChangingShapes {
                         scope,
                         image(scope, random, side * 3 / 4, side * 5 / 4)));
     Trace trace =
-        Trace.of(
-            () -> {
-              Cycles cycles =
-                  Cycles.of(Scenarios.duration(20, 1200), 3 * calls, () -> Threads.run(3, chain));
-              cycles.assertFlat("changing shapes");
-              Scenarios.assertNoSlowdown(cycles);
-            });
+        Trace.of(() -> {
+          Cycles cycles =
+              Cycles.of(Scenarios.duration(20, 1200), 3 * calls, () -> Threads.run(3, chain));
+          cycles.assertFlat("changing shapes");
+          Scenarios.assertNoSlowdown(cycles);
+        });
     trace.write(Path.of(System.getProperty("project.build"), "torchscope.csv"));
     models.forEach(TorchModel::close);
 

@@ -121,7 +121,7 @@ class ContainerTest {
       throws Exception {
     List<String> all = new ArrayList<>(List.of("-cp", image + "/*:" + image));
     all.addAll(options);
-    List<String> java = Jvm.command(Jvm.java(), all, Program.class, arguments);
+    List<String> java = Jvm.command(all, Program.class, arguments);
     return Jvm.start(
             Stream.concat(wrapper.stream(), java.stream()).toList(), Map.of("XDG_CACHE_HOME", ""))
         .finish(0);

@@ -43,10 +43,8 @@ class ExitTest {
   public static void main(String[] args) throws InterruptedException {
     TorchModel images = Fixtures.load(Fixtures.IMAGE_SERVICE);
     TorchModel tiny = Fixtures.load("mlp-scripted.pt");
-    repeat(
-        scope ->
-            images.forward(
-                scope, scope.zeros(DType.FLOAT32, 1, 4, 20 + System.nanoTime() % 100, 64)));
+    repeat(scope ->
+        images.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 20 + System.nanoTime() % 100, 64)));
     repeat(scope -> images.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 400, 400)));
     repeat(scope -> tiny.forward(scope, scope.zeros(DType.FLOAT32, 1, 64)));
     repeat(scope -> Fixtures.load("architectures/residual-scripted.pt").close());
@@ -61,14 +59,13 @@ class ExitTest {
 
   private static void repeat(Consumer<TensorScope> work) {
     Thread thread =
-        new Thread(
-            () -> {
-              while (true) {
-                try (TensorScope scope = TensorScope.open()) {
-                  work.accept(scope);
-                }
-              }
-            });
+        new Thread(() -> {
+          while (true) {
+            try (TensorScope scope = TensorScope.open()) {
+              work.accept(scope);
+            }
+          }
+        });
     thread.setDaemon(true);
     thread.start();
   }

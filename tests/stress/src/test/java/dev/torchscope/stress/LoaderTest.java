@@ -24,7 +24,6 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Starts JVMs in the conditions that the loader has to cope with. */
@@ -33,6 +32,7 @@ class LoaderTest {
 
   @TempDir Path folder;
 
+  @SuppressWarnings("restricted")
   public static void main(String[] args) {
     Stream.of(args).forEach(System::load);
     try (TorchModel model = TorchModel.compile("def forward(self, x): return x * 2");
@@ -101,9 +101,7 @@ class LoaderTest {
             "-Djava.io.tmpdir=" + folder,
             "-Dtorchscope.libtorch=" + libtorch());
     assertThat(
-            Jvm.start(
-                    Jvm.command(Jvm.java(), options, LoaderTest.class),
-                    Map.of("XDG_CACHE_HOME", ""))
+            Jvm.start(Jvm.command(options, LoaderTest.class), Map.of("XDG_CACHE_HOME", ""))
                 .finish(0))
         .contains(SUCCESS);
     assertThat(files("libtorchscope.so")).hasSize(1);
@@ -126,13 +124,12 @@ class LoaderTest {
         new ProcessBuilder(mounted.apply(List.of("true"))).start().waitFor() == 0,
         "mounting is not allowed here");
 
-    List<String> byDefault = Jvm.command(Jvm.java(), List.of(), LoaderTest.class);
+    List<String> byDefault = Jvm.command(List.of(), LoaderTest.class);
     assertThat(
             Jvm.start(mounted.apply(byDefault), Map.of("XDG_CACHE_HOME", folder.toString()))
                 .finish(0))
         .contains(SUCCESS);
-    List<String> insisting =
-        Jvm.command(Jvm.java(), List.of("-Dtorchscope.cache=" + folder), LoaderTest.class);
+    List<String> insisting = Jvm.command(List.of("-Dtorchscope.cache=" + folder), LoaderTest.class);
     assertThat(Jvm.start(mounted.apply(insisting), Map.of()).finish(1))
         .contains("noexec", "torchscope.cache");
   }
@@ -140,7 +137,7 @@ class LoaderTest {
   @Test
   void passesOverAFolderThatOthersCanWrite() throws Exception {
     Files.setPosixFilePermissions(folder, PosixFilePermissions.fromString("rwxrwxrwx"));
-    List<String> command = Jvm.command(Jvm.java(), List.of(), LoaderTest.class);
+    List<String> command = Jvm.command(List.of(), LoaderTest.class);
     assertThat(Jvm.start(command, Map.of("XDG_CACHE_HOME", folder.toString())).finish(0))
         .contains(SUCCESS);
     assertThat(files("libtorchscope.so")).isEmpty();
@@ -167,7 +164,7 @@ class LoaderTest {
     for (String name : List.of("libtorch.so", "libtorch_cpu.so", "libc10.so", "libgomp.so.1")) {
       Files.writeString(folder.resolve(name), "not a library");
     }
-    List<String> command = Jvm.command(Jvm.java(), List.of(), LoaderTest.class);
+    List<String> command = Jvm.command(List.of(), LoaderTest.class);
     assertThat(Jvm.start(command, Map.of("LD_LIBRARY_PATH", folder.toString())).finish(0))
         .contains(SUCCESS);
   }
@@ -195,8 +192,7 @@ class LoaderTest {
   @Test
   void usesTheLibtorchThatTheEnvironmentNamesAndLogsOnRequest() throws Exception {
     List<String> command =
-        Jvm.command(
-            Jvm.java(), List.of("-cp", classPathWithout("torchscope-cpu")), LoaderTest.class);
+        Jvm.command(List.of("-cp", classPathWithout("torchscope-cpu")), LoaderTest.class);
     assertThat(
             Jvm.start(
                     command,
@@ -206,9 +202,8 @@ class LoaderTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"17, false", "17, true", "25, false", "25, true"})
-  void runsOnTheClassPathAndTheModulePath(int release, boolean asModule) throws Exception {
-    String java = release == 25 ? Jvm.java25() : Jvm.java();
+  @ValueSource(booleans = {false, true})
+  void runsOnTheClassPathAndTheModulePath(boolean asModule) throws Exception {
     String access = "--enable-native-access=" + (asModule ? "dev.torchscope" : "ALL-UNNAMED");
     List<String> options = new ArrayList<>();
     if (asModule) {
@@ -221,14 +216,11 @@ class LoaderTest {
               modules,
               "--add-modules=dev.torchscope,dev.torchscope.cpu"));
     }
-    if (release == 25) {
-      options.add("--illegal-native-access=deny");
-      assertThat(Jvm.start(Jvm.command(java, options, LoaderTest.class), Map.of()).finish(1))
-          .contains("Start Java with " + access);
-    }
+    options.add("--illegal-native-access=deny");
+    assertThat(Jvm.start(options, LoaderTest.class).finish(1))
+        .contains("Start Java with " + access);
     options.add(access);
-    assertThat(Jvm.start(Jvm.command(java, options, LoaderTest.class), Map.of()).finish(0))
-        .isEqualToIgnoringNewLines(SUCCESS);
+    assertThat(Jvm.start(options, LoaderTest.class).finish(0)).isEqualToIgnoringNewLines(SUCCESS);
   }
 
   private static Path libtorch() {

@@ -76,8 +76,7 @@ final class ManyThreads {
   }
 
   static void virtual() throws Exception {
-    ExecutorService executor =
-        (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
+    ExecutorService executor = Executors.newVirtualThreadPerTaskExecutor();
     compare(
         "virtual threads",
         Scenarios.length(100, 10_000),

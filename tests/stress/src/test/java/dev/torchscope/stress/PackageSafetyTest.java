@@ -48,9 +48,8 @@ class PackageSafetyTest extends Balanced {
   void aSizeThatTheCodeCannotHandleIsRefused(int rows, int width, int quads, String message) {
     TorchModel model = own(TorchModel.load(SIZED));
     assertThatIllegalArgumentException()
-        .isThrownBy(
-            () ->
-                model.forward(scope, counting(rows, 2), counting(1, 2, 32, width), counting(quads)))
+        .isThrownBy(() ->
+            model.forward(scope, counting(rows, 2), counting(1, 2, 32, width), counting(quads)))
         .withMessageContaining(message);
   }
 
@@ -89,15 +88,14 @@ class PackageSafetyTest extends Balanced {
   void oneThatLacksWhatItNeedsIsRefused(
       String record, String pattern, String replacement, String cause) {
     assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(
-            () ->
-                TorchModel.load(
-                    Fixtures.edited(
-                        SIZED,
-                        (name, content) ->
-                            name.endsWith(record)
-                                ? content.replaceAll(pattern, replacement)
-                                : content)))
+        .isThrownBy(() ->
+            TorchModel.load(
+                Fixtures.edited(
+                    SIZED,
+                    (name, content) ->
+                        name.endsWith(record)
+                            ? content.replaceAll(pattern, replacement)
+                            : content)))
         .withMessageContaining(cause);
   }
 

@@ -109,11 +109,10 @@ class PackageTest extends Balanced {
             "fixed when the package was exported",
                 Args.of(ids, Map.of("pair", List.of(mask, mask)), 3, mask),
             "'mask' is missing", Args.of(ids, mask, null))
-        .forEach(
-            (problem, args) ->
-                assertThatIllegalArgumentException()
-                    .isThrownBy(() -> model.forward(scope, args))
-                    .withMessageContainingAll(problem, "Signature: forward("));
+        .forEach((problem, args) ->
+            assertThatIllegalArgumentException()
+                .isThrownBy(() -> model.forward(scope, args))
+                .withMessageContainingAll(problem, "Signature: forward("));
   }
 
   @Tag("real")
@@ -126,10 +125,8 @@ class PackageTest extends Balanced {
         .isThrownBy(
             () -> model.forward(scope.child(ScopeOptions.defaults().withLimit(1 << 20)), large));
     assertThatExceptionOfType(DeadlineExceededException.class)
-        .isThrownBy(
-            () ->
-                model.forward(
-                    scope.child(ScopeOptions.defaults().withTimeout(Duration.ZERO)), large));
+        .isThrownBy(() ->
+            model.forward(scope.child(ScopeOptions.defaults().withTimeout(Duration.ZERO)), large));
   }
 
   @Tag("real")
@@ -165,16 +162,15 @@ class PackageTest extends Balanced {
   })
   void oneThatCannotRunHereSaysWhy(String original, String edited, String cause) {
     assertThatExceptionOfType(ModelLoadException.class)
-        .isThrownBy(
-            () ->
-                TorchModel.load(
-                    Fixtures.edited(
-                        NESTED,
-                        (name, content) ->
-                            name.endsWith(original.startsWith("aoti_") ? ".so" : ".json")
-                                ? content.replace(original, edited)
-                                : content),
-                    TRUSTED))
+        .isThrownBy(() ->
+            TorchModel.load(
+                Fixtures.edited(
+                    NESTED,
+                    (name, content) ->
+                        name.endsWith(original.startsWith("aoti_") ? ".so" : ".json")
+                            ? content.replace(original, edited)
+                            : content),
+                TRUSTED))
         .withMessageContaining(cause);
   }
 
@@ -229,11 +225,10 @@ class PackageTest extends Balanced {
   private static long temporaryFiles() throws IOException {
     try (Stream<Path> folders = Files.list(Path.of("/tmp"))) {
       return folders
-          .filter(
-              folder ->
-                  Stream.of("nested", "resnet50-package", "minilm-package")
-                      .map(folder::resolve)
-                      .anyMatch(Files::exists))
+          .filter(folder ->
+              Stream.of("nested", "resnet50-package", "minilm-package")
+                  .map(folder::resolve)
+                  .anyMatch(Files::exists))
           .count();
     }
   }

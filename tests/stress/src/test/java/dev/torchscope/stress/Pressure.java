@@ -36,14 +36,12 @@ final class Pressure {
               ScopeOptions.defaults().withName("history").withLimit(128 * Gauges.MIB))) {
         Tensor input = hoard.zeros(DType.FLOAT32, 1, 4, 128, 128);
         assertThatExceptionOfType(MemoryLimitException.class)
-            .isThrownBy(
-                () -> {
-                  for (int step = 1; step < 1000; step++) {
-                    model.forward(hoard, input);
-                    assertThat(NativeMemory.outstandingBytes() - weights)
-                        .isEqualTo((step + 1) * each);
-                  }
-                })
+            .isThrownBy(() -> {
+              for (int step = 1; step < 1000; step++) {
+                model.forward(hoard, input);
+                assertThat(NativeMemory.outstandingBytes() - weights).isEqualTo((step + 1) * each);
+              }
+            })
             .withMessageContainingAll("\"history\"", "128.0 MiB limit", "Pressure.java:");
         MemoryReport.Holder largest = NativeMemory.report().holders().get(0);
         assertThat(largest.name()).contains("history");

@@ -99,25 +99,24 @@ class RoundTripTest extends Balanced {
 
   /** Nested lists of scalars, in which order counts. */
   private static Object plain(Object value) {
-    if (value instanceof Tensor tensor) {
-      return "tensor " + Arrays.toString(tensor.toLongArray());
-    } else if (value instanceof List<?> list) {
-      return list.stream().map(RoundTripTest::plain).toList();
-    } else if (value instanceof Map<?, ?> map) {
-      return plain(List.of(new ArrayList<>(map.keySet()), new ArrayList<>(map.values())));
-    } else if (value instanceof TorchValue result) {
-      return switch (result.kind()) {
-        case NONE -> null;
-        case LONG -> result.asLong();
-        case DOUBLE -> result.asDouble();
-        case BOOLEAN -> result.asBoolean();
-        case STRING -> result.asString();
-        case TENSOR -> plain(result.asTensor());
-        case DICT -> plain(List.of(result.keys(), result.asList()));
-        default -> plain(result.asList());
-      };
-    }
-    return value;
+    return switch (value) {
+      case Tensor tensor -> "tensor " + Arrays.toString(tensor.toLongArray());
+      case List<?> list -> list.stream().map(RoundTripTest::plain).toList();
+      case Map<?, ?> map ->
+          plain(List.of(new ArrayList<>(map.keySet()), new ArrayList<>(map.values())));
+      case TorchValue result ->
+          switch (result.kind()) {
+            case NONE -> null;
+            case LONG -> result.asLong();
+            case DOUBLE -> result.asDouble();
+            case BOOLEAN -> result.asBoolean();
+            case STRING -> result.asString();
+            case TENSOR -> plain(result.asTensor());
+            case DICT -> plain(List.of(result.keys(), result.asList()));
+            default -> plain(result.asList());
+          };
+      case null, default -> value;
+    };
   }
 
   @ParameterizedTest

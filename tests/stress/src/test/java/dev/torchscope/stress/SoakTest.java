@@ -37,12 +37,12 @@ class SoakTest {
         "overload"
       })
   void onFixtures(String scenario) throws Exception {
-    run(Jvm.java(), scenario);
+    run(scenario);
   }
 
   @Test
   void withNoCollector() throws Exception {
-    run(Jvm.java(), "largeTensors", "-XX:+UnlockExperimentalVMOptions", "-XX:+UseEpsilonGC");
+    run("largeTensors", "-XX:+UnlockExperimentalVMOptions", "-XX:+UseEpsilonGC");
   }
 
   /**
@@ -52,32 +52,31 @@ class SoakTest {
   @Test
   void withNoCompiler() throws Exception {
     Map<String, String> noCache = Map.of("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
-    run(Jvm.java(), noCache, "steadyTraffic", "-Xint", "-XX:+UseSerialGC");
+    run(noCache, "steadyTraffic", "-Xint", "-XX:+UseSerialGC");
   }
 
   @Tag("real")
   @ParameterizedTest
   @ValueSource(strings = {"changingLengths", "hotSwap", "poolThreads", "shortLivedThreads"})
   void onRealModels(String scenario) throws Exception {
-    run(Jvm.java(), scenario);
+    run(scenario);
   }
 
   @Tag("real")
   @Test
   void onVirtualThreads() throws Exception {
-    run(Jvm.java25(), "virtualThreads", "--enable-native-access=ALL-UNNAMED");
+    run("virtualThreads");
   }
 
-  private static void run(String java, String scenario, String... more) throws Exception {
-    run(java, Map.of(), scenario, more);
+  private static void run(String scenario, String... more) throws Exception {
+    run(Map.of(), scenario, more);
   }
 
-  private static void run(
-      String java, Map<String, String> environment, String scenario, String... more)
+  private static void run(Map<String, String> environment, String scenario, String... more)
       throws Exception {
     List<String> options = Stream.concat(STEADY_JVM.stream(), Stream.of(more)).toList();
     System.out.print(
-        Jvm.start(Jvm.command(java, options, Scenarios.class, scenario), environment)
+        Jvm.start(Jvm.command(options, Scenarios.class, scenario), environment)
             .finish(0, Duration.ofMinutes(30)));
   }
 }

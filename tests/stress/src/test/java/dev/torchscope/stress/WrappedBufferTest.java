@@ -1,6 +1,7 @@
 package dev.torchscope.stress;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 
 import dev.torchscope.DType;
 import dev.torchscope.NativeMemory;
@@ -8,14 +9,13 @@ import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Balanced;
-import dev.torchscope.support.Jvm;
+import java.lang.foreign.Arena;
 import java.lang.management.BufferPoolMXBean;
 import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -45,24 +45,14 @@ class WrappedBufferTest extends Balanced {
   }
 
   @Test
-  void aBufferWhoseArenaIsClosedIsRefused() throws Exception {
-    List<String> options = List.of("--enable-native-access=ALL-UNNAMED");
-    Jvm child = Jvm.start(Jvm.command(Jvm.java25(), options, WrappedBufferTest.class), Map.of());
-    assertThat(child.finish(1))
-        .contains("IllegalStateException", "Already closed", "TensorScope.wrap");
-  }
-
-  /** By reflection, because the tests are compiled for a JDK that has no arenas. */
-  public static void main(String[] args) throws Exception {
-    Class<?> arenas = Class.forName("java.lang.foreign.Arena");
-    AutoCloseable arena = (AutoCloseable) arenas.getMethod("ofShared").invoke(null);
-    Object segment = arenas.getMethod("allocate", long.class).invoke(arena, BYTES);
-    Object buffer =
-        Class.forName("java.lang.foreign.MemorySegment").getMethod("asByteBuffer").invoke(segment);
-    arena.close();
-    try (TensorScope scope = TensorScope.open()) {
-      scope.wrap((ByteBuffer) buffer, DType.UINT8).toByteArray();
+  void aBufferWhoseArenaIsClosedIsRefused() {
+    ByteBuffer buffer;
+    try (Arena arena = Arena.ofShared()) {
+      buffer = arena.allocate(BYTES).asByteBuffer();
     }
+    assertThatIllegalStateException()
+        .isThrownBy(() -> scope.wrap(buffer, DType.UINT8))
+        .withMessageContaining("Already closed");
   }
 
   private static void lend(Consumer<Tensor> use) {

@@ -48,10 +48,9 @@ public abstract class Balanced {
 
   /** Runs the collector until it has brought something about. */
   public static void collectUntil(BooleanSupplier condition) throws InterruptedException {
-    await(
-        () -> {
-          System.gc();
-          return condition.getAsBoolean();
-        });
+    await(() -> {
+      System.gc();
+      return condition.getAsBoolean();
+    });
   }
 }

@@ -1,7 +1,6 @@
 package dev.torchscope.support;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -30,22 +29,17 @@ public final class Jvm {
     return Path.of(System.getProperty("java.home"), "bin", "java").toString();
   }
 
-  /** Skips the test if there is no JDK 25. */
-  public static String java25() {
-    String java = System.getProperty("project.java25", "");
-    assumeFalse(java.isEmpty(), "JDK 25 is not installed");
-    return java;
-  }
-
   /** A later {@code -cp} among the options replaces the tests' own. */
-  public static List<String> command(
-      String java, List<String> options, Class<?> main, Object... arguments) {
+  public static List<String> command(List<String> options, Class<?> main, Object... arguments) {
     List<String> command =
-        new ArrayList<>(List.of(java, "-cp", System.getProperty("java.class.path")));
+        new ArrayList<>(List.of(java(), "-cp", System.getProperty("java.class.path")));
     System.getProperties().stringPropertyNames().stream()
         .filter(name -> name.startsWith("project."))
         .forEach(name -> command.add("-D" + name + "=" + System.getProperty(name)));
     command.addAll(List.of("-XX:+ErrorFileToStdout", "-XX:-CreateCoredumpOnCrash"));
+    if (options.stream().noneMatch(option -> option.contains("-native-access="))) {
+      command.add("--enable-native-access=ALL-UNNAMED");
+    }
     command.addAll(options);
     command.add(main.getName());
     List.of(arguments).forEach(argument -> command.add(argument.toString()));
@@ -59,7 +53,7 @@ public final class Jvm {
 
   public static Jvm start(List<String> options, Class<?> main, Object... arguments)
       throws IOException {
-    return start(command(java(), options, main, arguments), Map.of());
+    return start(command(options, main, arguments), Map.of());
   }
 
   public String output() {
