@@ -40,7 +40,7 @@ pub use floats::Floats;
 pub use isa::InstructionSet;
 pub use linear::linear;
 pub use matmul::matmul;
-pub use norm::{GroupNorm, LayerNorm};
+pub use norm::{BatchNorm, GroupNorm, LayerNorm};
 pub use pointwise::{Binary, Chain, Instruction, Program, Source, Unary, pointwise};
 pub use pool::{Pool, pool};
 pub use recurrent::{Cell, Recurrence};

@@ -1,6 +1,6 @@
-//! Layer norms and group norms.
+//! Layer norms, group norms and batch norms.
 //!
-//! Both subtract one of the values before they sum, so a large mean costs no digits.
+//! The first two subtract one of the values before they sum, so a large mean costs no digits.
 
 use crate::context::{Context, Pieces, Result, scratch};
 use crate::floats::{Floats, Output};
@@ -8,7 +8,7 @@ use crate::isa::{Isa, dispatch, vectorized};
 use crate::pointwise::{Binary, Instruction, Program, Source, pointwise};
 use crate::reduce::{Reduction, Term, mean_of, sum_of_row};
 use crate::strided::{Strided, Target};
-use crate::vector::for_each_vector;
+use crate::vector::{Vector, for_each_vector};
 
 pub struct LayerNorm<'a> {
     /// Row-major.
@@ -55,6 +55,48 @@ impl LayerNorm<'_> {
                 value = value + bias.load(simd, at, count);
             }
             output.store(at, count, value);
+        });
+    }
+}
+
+/// One that uses its running statistics. Each vector has an element for each channel.
+pub struct BatchNorm<'a> {
+    /// Added before the norm, as by the convolution there.
+    pub earlier_bias: Option<Floats<'a>>,
+    pub mean: Floats<'a>,
+    pub variance: Floats<'a>,
+    pub epsilon: f32,
+    pub weight: Option<Floats<'a>>,
+    pub bias: Option<Floats<'a>>,
+}
+
+impl BatchNorm<'_> {
+    /// Fills the first half of `output` with what it multiplies by, and the second with what it adds.
+    pub fn scale_and_shift(&self, context: &Context, output: &mut [f32]) {
+        let (channels, output) = (output.len() / 2, Output::from(output));
+        dispatch!(context.instruction_set, simd => self.run_with(simd, channels, output));
+    }
+
+    fn run_with<S: Isa>(&self, simd: S, channels: usize, output: Output) {
+        vectorized!(simd, {
+            for_each_vector!(S, channels, |at, count| {
+                let mut terms = [1.0, 0.0, 0.0].map(
+                    #[inline(always)]
+                    |absent| Vector::splat(simd, absent),
+                );
+                for (term, given) in
+                    terms.iter_mut().zip([self.weight, self.bias, self.earlier_bias])
+                {
+                    if let Some(given) = given {
+                        *term = given.load(simd, at, count);
+                    }
+                }
+                let [weight, bias, earlier_bias] = terms;
+                let scale = weight / (self.variance.load(simd, at, count) + self.epsilon).sqrt();
+                let shift = (earlier_bias - self.mean.load(simd, at, count)).mul_add(scale, bias);
+                output.store(at, count, scale);
+                output.store(channels + at, count, shift);
+            });
         });
     }
 }

@@ -68,11 +68,7 @@ pub(crate) struct Product<'a> {
 }
 
 /// The rows of two matrices, at these strides.
-pub(crate) fn rows_at(
-    rows: Range<usize>,
-    left: usize,
-    output: usize,
-) -> SmallVec<Row, MOST_ROWS> {
+pub(crate) fn rows_at(rows: Range<usize>, left: usize, output: usize) -> SmallVec<Row, MOST_ROWS> {
     rows.map(|row| Row { left: row * left, output: row * output }).collect()
 }
 

@@ -92,6 +92,22 @@ impl Weights {
         })
     }
 
+    /// Copies a linear layer's weights for each of these outputs into a row of `rows`.
+    pub fn gather(&self, context: &Context, outputs: &[i64], rows: &mut [f32]) -> Result {
+        let (Panels { depth, width, .. }, rows) = (self.panels, Output::from(rows));
+        context.for_each_run(Pieces { count: outputs.len(), cycles_each: 4 * depth }, |run| {
+            for (row, output) in run.map(|row| (row, outputs[row] as usize)) {
+                let panel = self.panel(0, output / width);
+                for input in 0..depth {
+                    rows.set(
+                        row * depth + input,
+                        panel.data.get(input * panel.width + output % width),
+                    );
+                }
+            }
+        })
+    }
+
     pub fn shape(&self) -> WeightShape {
         self.shape
     }

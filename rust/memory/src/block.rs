@@ -200,16 +200,6 @@ mod tests {
     }
 
     #[test]
-    fn headroom_is_for_what_does_not_stay() {
-        let refusal = |kept| {
-            let work = || (Block::new(500).map(drop), Block::new(kept));
-            Operation::run(&limited(100).1, || Operation::with_headroom(400, work)).refusal
-        };
-        assert_eq!(refusal(100), None);
-        assert!(matches!(refusal(101), Some(Refusal::Budget { needed: 101, held: 0, .. })));
-    }
-
-    #[test]
     fn deadlines_and_cancellation_refuse() {
         let late = Arc::new(Limits::new(Some(Instant::now()), vec![]));
         assert_eq!(Operation::run(&late, || Block::new(1).err()).value, Some(Refusal::Deadline));

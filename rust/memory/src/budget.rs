@@ -43,7 +43,7 @@ impl Budget {
     pub fn hold(&self, identity: usize, bytes: usize) -> Result<(), Refusal> {
         let mut state = self.state.lock();
         if !state.held.contains_key(&identity) {
-            self.charge_locked(&mut state, bytes, 0)?;
+            self.charge_locked(&mut state, bytes)?;
         }
         state.held.entry(identity).or_insert(Held { holds: 0, bytes }).holds += 1;
         Ok(())
@@ -78,7 +78,11 @@ impl Budget {
             return Err(self.refusal(bytes, state.bytes));
         }
         let needed = bytes.saturating_sub(FREE_OVERHEAD.saturating_sub(state.overhead));
-        self.charge_locked(&mut state, needed, if may_refuse { 0 } else { usize::MAX })?;
+        if may_refuse {
+            self.charge_locked(&mut state, needed)?;
+        } else {
+            state.bytes += needed;
+        }
         state.overhead += bytes;
         Ok(())
     }
@@ -90,13 +94,8 @@ impl Budget {
         state.overhead -= bytes;
     }
 
-    fn charge_locked(
-        &self,
-        state: &mut Use,
-        needed: usize,
-        headroom: usize,
-    ) -> Result<(), Refusal> {
-        if needed > self.limit.saturating_add(headroom).saturating_sub(state.bytes) {
+    fn charge_locked(&self, state: &mut Use, needed: usize) -> Result<(), Refusal> {
+        if needed > self.limit.saturating_sub(state.bytes) {
             return Err(self.refusal(needed, state.bytes));
         }
         state.bytes += needed;
@@ -120,20 +119,10 @@ impl WorkingMemory {
         Self { budgets, live: Mutex::new(Some(0)) }
     }
 
-    pub fn live(&self) -> usize {
-        self.live.lock().unwrap_or(0)
-    }
-
-    /// The refusal that the last `bytes` would have met with no headroom.
-    pub fn overdraft(&self, bytes: usize) -> Option<Refusal> {
-        let over = self.budgets.iter().find(|budget| bytes > 0 && budget.is_overdrawn())?;
-        Some(over.refusal(bytes, over.used().saturating_sub(bytes)))
-    }
-
-    /// Charges every budget or none. Each may be passed by `headroom`.
-    pub fn charge(&self, bytes: usize, headroom: usize) -> Result<(), Refusal> {
+    /// Charges every budget or none.
+    pub fn charge(&self, bytes: usize) -> Result<(), Refusal> {
         for (index, budget) in self.budgets.iter().enumerate() {
-            let charged = budget.charge_locked(&mut budget.state.lock(), bytes, headroom);
+            let charged = budget.charge_locked(&mut budget.state.lock(), bytes);
             charged.inspect_err(|_| refund(&self.budgets[..index], bytes))?;
         }
         if let Some(live) = self.live.lock().as_mut() {
@@ -185,7 +174,7 @@ mod tests {
     fn a_refused_charge_leaves_no_budget_charged() {
         let [wide, narrow] = [100, 10].map(|limit| Arc::new(Budget::new("test".into(), limit)));
         let working = WorkingMemory::new(vec![wide.clone(), narrow]);
-        assert!(matches!(working.charge(50, 0), Err(Refusal::Budget { limit: 10, .. })));
+        assert!(matches!(working.charge(50), Err(Refusal::Budget { limit: 10, .. })));
         assert_eq!((wide.used(), working.settle()), (0, 0));
     }
 }

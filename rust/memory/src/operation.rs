@@ -18,11 +18,9 @@ pub struct Operation {
     limits: Arc<Limits>,
     working: Option<Arc<WorkingMemory>>,
     exempt: Cell<bool>,
-    headroom: Cell<usize>,
     pinned_use: Cell<Option<PinnedUse>>,
     refusal: OnceCell<Refusal>,
     largest_block: Cell<usize>,
-    allocated: Cell<usize>,
 }
 
 /// What an operation produced. `value` is not to be trusted if there is a `refusal`.
@@ -55,23 +53,6 @@ impl Operation {
         value
     }
 
-    /// Lets `work` pass the current operation's budgets by `bytes` for a while. What it leaves
-    /// behind must fit them, or the operation fails.
-    pub fn with_headroom<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-        let Some(Some(working)) = Self::with_current(|operation| operation.working.clone()) else {
-            return work();
-        };
-        let live_before = working.live();
-        Self::with_current(|operation| operation.headroom.set(bytes));
-        let value = work();
-        Self::with_current(|operation| operation.headroom.set(0));
-        let left_behind = working.live().saturating_sub(live_before);
-        if let Some(refusal) = working.overdraft(left_behind) {
-            Self::fail_current(&refusal);
-        }
-        value
-    }
-
     /// Takes the large blocks of `work` from the pinned pool, where that has room.
     pub fn pinned<T>(purpose: PinnedUse, work: impl FnOnce() -> T) -> T {
         let before = Self::with_current(|operation| operation.pinned_use.replace(Some(purpose)));
@@ -84,11 +65,9 @@ impl Operation {
         Self::with_current(|operation| operation.pinned_use.get())?
     }
 
-    /// Runs `work`, and also returns the bytes that it allocated, whether or not it freed them.
-    pub fn tally<T>(work: impl FnOnce() -> T) -> (T, usize) {
-        let total = || Self::with_current(|operation| operation.allocated.get()).unwrap_or(0);
-        let before = total();
-        (work(), total().wrapping_sub(before))
+    /// Whether the current operation has been refused anything.
+    pub fn has_failed() -> bool {
+        Self::with_current(|operation| operation.refusal.get().is_some()) == Some(true)
     }
 
     /// Checks the current operation's limits as an allocation would, and records a refusal.
@@ -114,11 +93,9 @@ impl Operation {
             limits,
             working: working.map(Arc::new),
             exempt: Cell::new(false),
-            headroom: Cell::new(0),
             pinned_use: Cell::new(None),
             refusal: OnceCell::new(),
             largest_block: Cell::new(0),
-            allocated: Cell::new(0),
         }
     }
 
@@ -160,11 +137,8 @@ impl Operation {
             return Err(Refusal::System { needed: bytes });
         }
         self.largest_block.set(self.largest_block.get().max(bytes));
-        self.allocated.set(self.allocated.get().wrapping_add(bytes));
         let working = self.working.as_ref().filter(|_| !self.exempt.get());
-        working
-            .map(|working| working.charge(bytes, self.headroom.get()).map(|()| working.clone()))
-            .transpose()
+        working.map(|working| working.charge(bytes).map(|()| working.clone())).transpose()
     }
 }
 

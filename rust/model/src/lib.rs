@@ -8,19 +8,20 @@ mod export;
 pub mod footprint;
 mod guards;
 mod history;
-mod kernels;
 mod model;
 pub mod overhead;
 mod package;
 mod passes;
+mod plan;
 mod structure;
 
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
 
 pub use history::{History, InputSize};
-pub use kernels::Precision;
-pub use model::{Guarded, Method, Model, ModelOptions, Origin, StateLock, load_operators};
+pub use model::{
+    Guarded, Method, Model, ModelOptions, Origin, Precision, StateLock, load_operators,
+};
 
 /// Gives libtorch our allocator, guards and operators. Only the first call has an effect.
 pub fn install() -> Result<()> {

@@ -8,13 +8,13 @@ mod python_names;
 mod source;
 mod state;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use torchscope_memory::Booking;
 
-pub use load::{ModelOptions, Origin};
+pub use load::{ModelOptions, Origin, Precision};
 pub use method::Method;
 pub use state::{Guarded, StateLock};
 
@@ -22,7 +22,7 @@ use torchscope_torch::{Device, Error, IValue, Kind, Result, Tag, Tensor, Value, 
 
 use crate::cuda;
 use crate::footprint::{Footprint, Largest};
-use crate::kernels::Layer;
+use crate::plan::PackedWeights;
 
 pub struct Model {
     pub name: String,
@@ -34,8 +34,7 @@ pub struct Model {
     pub root: Guarded,
     /// Tensors in the code, as tracing and freezing leave them.
     constants: Footprint,
-    /// The layers that took over a weight, by the identity of the tensor that held it.
-    layers: HashMap<usize, Arc<Layer>>,
+    packed: PackedWeights,
     pub extra_files: BTreeMap<String, Vec<u8>>,
     /// Bytes from our allocator that only libtorch's own classes can see.
     hidden_bytes: usize,
@@ -61,7 +60,7 @@ impl Model {
             largest_weights: Largest::new(),
             root: Guarded::new(object, Arc::new(lock)),
             constants: Footprint::default(),
-            layers: HashMap::new(),
+            packed: PackedWeights::default(),
             extra_files: BTreeMap::new(),
             hidden_bytes: 0,
             booked: None,
@@ -119,10 +118,7 @@ impl Model {
 
     /// A copy of one of the model's tensors, with the values that the file gave it.
     pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
-        match self.layers.get(&tensor.identity()) {
-            Some(layer) => cuda::run_on_default_stream(self.device, || layer.original_weight()),
-            None => cuda::duplicate(tensor),
-        }
+        self.packed.unpack(tensor).unwrap_or_else(|| cuda::duplicate(tensor))
     }
 
     /// What a method could write to. The caller holds the state lock.
@@ -136,7 +132,7 @@ impl Model {
     pub fn footprint(&self) -> Footprint {
         let mut footprint = self.root.footprint();
         footprint.merge(&self.constants);
-        self.layers.values().for_each(|layer| layer.add_to(&mut footprint));
+        self.packed.add_to(&mut footprint);
         self.booked_on_gpu.iter().for_each(|booking| booking.add_to(&mut footprint));
         footprint
     }

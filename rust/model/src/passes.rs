@@ -3,7 +3,6 @@
 //! Every model gets the guards. The rest is `Optimization.AUTO`, and each of those passes leaves a
 //! graph alone where it cannot tell that the result, its aliases and its layout stay the same.
 
-mod attention;
 pub(crate) mod bools;
 mod checkpoints;
 mod counting;
@@ -11,26 +10,22 @@ mod devices;
 mod effects;
 mod freeze;
 mod fresh;
-mod fuse;
 mod hooks;
-mod layout;
 mod nesting;
 mod patterns;
-mod scalars;
+mod purity;
+mod regions;
 mod state_aliases;
-mod weights;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use torchscope_torch::{
-    Device, Function, Graph, Module, Primitive, RETYPE, Result, Value, gpu, intercept_operators,
+    Device, Function, Graph, Module, Primitive, RETYPE, Result, Value, intercept_operators,
     register_primitives,
 };
 
-use crate::cuda;
 use crate::footprint::Footprint;
-use crate::kernels::{self, Layer, Precision, Registration};
+use crate::plan::{self, PackedWeights, Plan, RUN_PLAN};
 pub(crate) use devices::SavedOn;
 use effects::Effects;
 pub(crate) use nesting::end_call;
@@ -38,6 +33,7 @@ pub(crate) use nesting::end_call;
 /// `others` are the primitives that graphs have before any pass runs.
 pub(crate) fn install(others: &[&'static Primitive]) -> Result<()> {
     register_primitives(&[PRIMITIVES, others].concat())?;
+    RUN_PLAN.register()?;
     intercept_operators::<bools::Conversion>()
 }
 
@@ -51,22 +47,12 @@ static PRIMITIVES: &[&Primitive] = &[
     &devices::FOLLOW_MODEL,
     &hooks::UNLESS_NONE,
     &checkpoints::CHECKPOINT,
-    &scalars::WITH_NUMBER,
-    &layout::RESTORE,
-    &layout::RESTORE_OPERAND,
-    &layout::LAYOUT_AFTER_ELEMENTWISE,
-    &layout::LAYOUT_AFTER_CAT,
-    &kernels::LAYOUT_AFTER_CONVOLUTION,
-    &kernels::CONVOLUTION,
-    &kernels::LINEAR,
-    &kernels::ATTENTION,
 ];
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub optimize: bool,
     pub device: Device,
-    pub precision: Precision,
     /// `None` for source that was compiled here.
     pub saved_on: Option<SavedOn>,
 }
@@ -74,7 +60,8 @@ pub(crate) struct Settings {
 pub(crate) struct Prepared {
     pub graph: Graph,
     pub effects: Effects,
-    pub kernels: Vec<Registration>,
+    /// One for each region that the graph has left to them.
+    pub plans: Vec<Plan>,
     /// Where it differs from the one in the method's schema.
     pub result_type: Option<String>,
 }
@@ -83,8 +70,7 @@ pub(crate) struct Program<'m> {
     pub methods: Vec<(&'m Function, Prepared)>,
     /// Tensors that are part of the code.
     pub constants: Footprint,
-    /// The layers that took over a weight, by the identity of the tensor that held it.
-    pub layers: HashMap<usize, Arc<Layer>>,
+    pub packed: PackedWeights,
 }
 
 pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>> {
@@ -115,7 +101,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
             nesting::note_inputs(graph.body())?;
         }
         let effects = Effects::of(&graph, module, true)?;
-        methods.push((function, Prepared { graph, effects, kernels: Vec::new(), result_type }));
+        methods.push((function, Prepared { graph, effects, plans: Vec::new(), result_type }));
     }
     let mut prepared: Vec<_> = methods.iter_mut().map(|(_, prepared)| prepared).collect();
     if prepared.iter().any(|method| method.effects.may_assign("training")) {
@@ -124,52 +110,44 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         }
     }
     let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
-    let layers = if settings.optimize && is_understood {
-        optimize(module, &mut prepared, &constants, settings)?
+    let packed = if settings.optimize && is_understood && !settings.device.is_cuda() {
+        optimize(module, &mut methods, &constants)?
     } else {
-        HashMap::new()
+        PackedWeights::default()
     };
 
     let mut footprint = Footprint::default();
     constants.iter().for_each(|constant| footprint.add_value(constant));
-    Ok(Program { methods, constants: footprint, layers })
+    Ok(Program { methods, constants: footprint, packed })
 }
 
+/// Hands each method's regions to plans.
 fn optimize(
     module: &Module,
-    methods: &mut [&mut Prepared],
+    methods: &mut [(&Function, Prepared)],
     constants: &[Value],
-    settings: Settings,
-) -> Result<HashMap<usize, Arc<Layer>>> {
-    let root = module.object();
-    let assigned: HashSet<_> =
-        methods.iter().flat_map(|method| method.effects.assigned.clone()).collect();
+) -> Result<PackedWeights> {
+    let Some(context) = plan::context(1) else { return Ok(PackedWeights::default()) };
+    let (root, effects) = (module.object(), || methods.iter().map(|(_, method)| &method.effects));
+    let assigned: HashSet<_> = effects().flat_map(|effects| effects.assigned.clone()).collect();
+    let is_constant = !effects().any(|effects| effects.writes_tensors);
     let mut exposed = Footprint::default();
-    for method in methods.iter_mut() {
-        freeze::attributes(&mut method.graph, &root, &assigned)?;
-        freeze::add_exposed(&method.graph, &root, &assigned, &mut exposed)?;
-        patterns::simplify(&mut method.graph)?;
-    }
-    if methods.iter().any(|method| method.effects.calls_out) {
+    if effects().any(|effects| effects.calls_out) {
         constants.iter().for_each(|constant| exposed.add_value(constant));
     }
 
-    let is_constant = !methods.iter().any(|method| method.effects.writes_tensors);
-    let graphs: Vec<_> = methods.iter().map(|method| &method.graph).collect();
-    // Before Ampere, a GPU has no float32 tensor cores, and channels-last would slow it down.
-    let layers =
-        if !settings.device.is_cuda() || (cuda::is_experimental() && gpu::has_modern_cudnn()?) {
-            weights::take_over(&graphs, &exposed, is_constant, settings)?
-        } else {
-            HashMap::new()
-        };
-    for method in methods {
-        method.kernels = fuse::layers(&mut method.graph, &layers)?;
-        method.effects.fills_thread_caches |=
-            method.kernels.iter().any(Registration::may_use_onednn);
-        attention::fuse(&mut method.graph)?;
-        layout::restore_where_seen(&mut method.graph)?;
-        scalars::specialize(&mut method.graph)?;
+    let mut regions = Vec::new();
+    for (function, Prepared { graph, .. }) in methods.iter_mut() {
+        freeze::scalars(graph, &root, &assigned)?;
+        patterns::simplify(graph)?;
+        regions.push(regions::extract(graph, function.name(), &root, &assigned)?);
+        freeze::add_exposed(graph, &root, &assigned, &mut exposed)?;
     }
-    Ok(layers)
+    let mut all: Vec<_> = regions.iter_mut().flatten().collect();
+    let packed = PackedWeights::take_over(&mut all, &exposed, &context)?;
+    for ((_, method), regions) in methods.iter_mut().zip(regions) {
+        let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));
+        method.plans = plans.collect::<Result<_>>()?;
+    }
+    Ok(packed)
 }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <c10/core/InferenceMode.h>
-#include <torch/csrc/jit/ir/alias_analysis.h>
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
+
+#include <algorithm>
+#include <sstream>
 
 #include "common.h"
 
@@ -17,7 +20,6 @@ using Graph = std::shared_ptr<torch::jit::Graph>;
 using Block = torch::jit::Block;
 using Node = torch::jit::Node;
 using Wire = torch::jit::Value;
-using Aliases = torch::jit::AliasDb;
 using Code = torch::jit::Code;
 
 // Rust holds shared references into a graph that one thread owns and edits.
@@ -43,6 +45,8 @@ inline const Block& block(const Node& node, size_t index) { return *node.blocks(
 inline bool has_subgraph(const Node& node) { return node.hasAttribute(c10::attr::Subgraph); }
 inline const Block& subgraph(const Node& node) { return *node.g(c10::attr::Subgraph)->block(); }
 inline const std::string& member_name(const Node& node) { return node.s(c10::attr::name); }
+inline int64_t int_attribute(const Node& node, rust::Str name) { return node.i(c10::Symbol::attr(std::string(name))); }
+inline bool has_side_effects(const Node& node) { return node.hasSideEffects(); }
 inline rust::String source_text(const Node& node) { return rust::String::lossy(node.sourceRange().text().str()); }
 inline bool has_schema(const Node& node) { return node.maybeSchema(); }
 inline const c10::FunctionSchema& node_schema(const Node& node) { return node.schema(); }
@@ -83,9 +87,11 @@ inline void remove_inputs(const Node& node) { edit(node)->removeAllInputs(); }
 inline void destroy(Node* node) { node->destroy(); }
 
 inline void fold_scalars(Graph& graph) { torch::jit::ConstantPropagationImmutableTypes(graph); }
+inline void canonicalize(Graph& graph) {
+  torch::jit::LowerSimpleTuples(graph);
+  torch::jit::runRequiredPasses(graph);
+}
 inline void remove_dead_code(Graph& graph) { torch::jit::EliminateDeadCode(graph); }
-inline std::unique_ptr<Aliases> aliases(const Graph& graph) { return std::make_unique<Aliases>(graph); }
-inline bool has_writers(const Aliases& aliases, const Wire& wire) { return aliases.hasWriters(&wire); }
 
 inline std::unique_ptr<Code> emit(const Graph& graph, rust::Str name) {
   torch::jit::runRequiredPasses(graph);
@@ -96,6 +102,45 @@ inline std::unique_ptr<Code> emit(const Graph& graph, rust::Str name) {
 inline void run(const Code& code, Values& stack) {
   c10::InferenceMode whatever_the_last_call_left;
   torch::jit::InterpreterState(code, [](const std::function<void()>& task) { task(); }).run(stack);
+}
+
+// A graph of one node's copy. `given` has the address of each value that the node takes from outside.
+inline std::unique_ptr<Graph> isolate(const Node& node, rust::Slice<const size_t> given) {
+  auto graph = std::make_shared<torch::jit::Graph>();
+  auto input_for = [&](Wire* wire) {
+    auto position = std::find(given.begin(), given.end(), reinterpret_cast<size_t>(wire)) - given.begin();
+    return graph->inputs().at(position)->setType(wire->type());
+  };
+  for (size_t i = 0; i < given.size(); i++) graph->addInput();
+  for (auto* output : graph->appendNode(graph->createClone(edit(node), input_for))->outputs()) {
+    graph->registerOutput(output);
+  }
+  return own(graph);
+}
+
+// What the interpreter would run for a node, and the frames that it would show for a failure.
+struct Operation {
+  mutable torch::jit::Operation body;
+  std::vector<torch::jit::StackEntry> frames;
+};
+
+inline std::unique_ptr<Operation> operation_of(const Node& node, rust::Str method) {
+  auto operation = own(Operation{node.getOperation(), {}});
+  std::string function(method);
+  if (node.callstack()) {
+    for (const auto& [callee, range, _] : (*node.callstack())->vec()) {
+      operation->frames.push_back({function, range});
+      function = callee ? callee->name() : "";
+    }
+  }
+  operation->frames.push_back({function, node.sourceRange()});
+  return operation;
+}
+inline void run_operation(const Operation& operation, Values& stack) { operation.body(stack); }
+inline rust::String traceback(const Operation& operation) {
+  std::ostringstream text;
+  torch::jit::format_stack_trace(text, operation.frames);
+  return rust::String::lossy(text.str());
 }
 
 }  // namespace torchscope

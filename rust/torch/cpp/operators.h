@@ -24,6 +24,17 @@ inline void register_operator(
   torch::jit::registerOperator(torch::jit::Operator(std::string(schema), operation, analysis));
 }
 
+// `body` finds the number of inputs at the top of the stack, and the inputs below it. It returns false
+// and a message to fail.
+inline void register_variadic(rust::Str kind, size_t id, rust::Fn<bool(size_t, Values&, rust::String&)> body) {
+  auto operation = [=](Values& stack) {
+    rust::String error;
+    if (!body(id, stack, error)) throw std::runtime_error(std::string(error));
+  };
+  torch::jit::registerOperator(
+      torch::jit::Operator(std::string(kind) + "(...) -> ...", operation, c10::AliasAnalysisKind::CONSERVATIVE));
+}
+
 // Gets its id and the interpreter's stack, and returns null or a string to fail with.
 using Hook = rust::Fn<std::unique_ptr<IValue>(size_t, const Values&)>;
 

@@ -21,6 +21,10 @@ inline std::unique_ptr<RawTensor> empty(Sizes sizes, int8_t dtype, int8_t index)
                                   : at::empty(array(sizes), at::dtype(type).device(device(index))));
 }
 
+inline std::unique_ptr<RawTensor> empty_floats(Sizes sizes, Sizes strides) {
+  return own<RawTensor>(at::detail::empty_strided_cpu(array(sizes), array(strides), c10::kFloat));
+}
+
 // The tensor owns `lender` from here on, also when this throws.
 inline std::unique_ptr<RawTensor> borrow(uint8_t* data, Sizes sizes, int8_t dtype, size_t lender,
                                          rust::Fn<void(size_t)> give_back) {
@@ -40,6 +44,7 @@ inline std::unique_ptr<RawTensor> alias(const RawTensor& tensor) {
 inline void set_data(const RawTensor& tensor, const RawTensor& data) { tensor.set_data(data); }
 
 inline Sizes sizes(const RawTensor& tensor) { return {tensor.sizes().data(), tensor.sizes().size()}; }
+inline Sizes strides(const RawTensor& tensor) { return {tensor.strides().data(), tensor.strides().size()}; }
 inline int8_t dtype(const RawTensor& tensor) { return int8_t(tensor.scalar_type()); }
 inline int8_t tensor_device(const RawTensor& tensor) { return device_index(tensor.device()); }
 inline uint8_t* data(const RawTensor& tensor) { return static_cast<uint8_t*>(tensor.data_ptr()); }
@@ -52,9 +57,11 @@ inline bool is_strided(const RawTensor& tensor) {
   return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
          !tensor.is_meta();
 }
-inline bool is_row_major(const RawTensor& tensor) {
-  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+// Whether the memory holds the values themselves, with no operation left pending on them.
+inline bool is_resolved(const RawTensor& tensor) {
+  return !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
+inline bool is_row_major(const RawTensor& tensor) { return tensor.is_contiguous() && is_resolved(tensor); }
 inline bool is_compressed_sparse(const RawTensor& tensor) {
   return tensor.layout() == c10::kSparseCsr || tensor.layout() == c10::kSparseBsr;
 }
@@ -64,6 +71,9 @@ inline bool suggests_channels_last(const RawTensor& tensor) {
 
 inline bool has_storage(const RawTensor& tensor) { return tensor.has_storage(); }
 inline size_t storage_bytes(const RawTensor& tensor) { return tensor.storage().nbytes(); }
+inline const uint8_t* storage_data(const RawTensor& tensor) {
+  return static_cast<const uint8_t*>(tensor.storage().data());
+}
 inline size_t storage_references(const RawTensor& tensor) { return tensor.storage().use_count(); }
 inline size_t storage_identity(const RawTensor& tensor) {
   return reinterpret_cast<size_t>(tensor.storage().unsafeGetStorageImpl());

@@ -71,6 +71,12 @@ inline Owned enum_member(const Type& type, size_t index) {
 }
 
 inline void push(Values& values, Owned value) { values.push_back(std::move(*value)); }
+inline Owned pop(Values& values) {
+  auto last = own(std::move(values.back()));
+  values.pop_back();
+  return last;
+}
+inline void swap_stacks(Values& first, Values& second) { first.swap(second); }
 
 inline const RawTensor& to_tensor(const IValue& value) { return value.toTensor(); }
 inline bool to_bool(const IValue& value) { return value.toBool(); }
@@ -159,6 +165,7 @@ using Parameter = c10::Argument;
 inline const std::string& schema_name(const Schema& schema) { return schema.name(); }
 inline const std::string& overload_name(const Schema& schema) { return schema.overload_name(); }
 inline size_t fixed_length(const Parameter& parameter) { return parameter.N().value_or(0); }
+inline bool is_variadic(const Schema& schema) { return schema.is_vararg() || schema.is_varret(); }
 inline bool declares_effects(const Schema& schema) {
   return schema.aliasAnalysis() == c10::AliasAnalysisKind::FROM_SCHEMA ||
          schema.aliasAnalysis() == c10::AliasAnalysisKind::PURE_FUNCTION;

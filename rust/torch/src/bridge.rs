@@ -63,6 +63,11 @@ mod ffi {
             id: usize,
             body: fn(usize, &CxxVector<IValue>, &mut String) -> UniquePtr<IValue>,
         ) -> Result<()>;
+        fn register_variadic(
+            kind: &str,
+            id: usize,
+            body: fn(usize, Pin<&mut CxxVector<IValue>>, &mut String) -> bool,
+        ) -> Result<()>;
         fn intercept_operators(
             choose: fn(&Schema) -> usize,
             before: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,
@@ -83,6 +88,7 @@ mod ffi {
 
         fn element_size(dtype: i8) -> Result<usize>;
         fn empty(sizes: &[i64], dtype: i8, device: i8) -> Result<UniquePtr<RawTensor>>;
+        fn empty_floats(sizes: &[i64], strides: &[i64]) -> Result<UniquePtr<RawTensor>>;
         unsafe fn borrow(
             data: *mut u8,
             sizes: &[i64],
@@ -96,18 +102,20 @@ mod ffi {
         fn alias(tensor: &RawTensor) -> Result<UniquePtr<RawTensor>>;
         fn set_data(tensor: &RawTensor, data: &RawTensor) -> Result<()>;
         fn sizes(tensor: &RawTensor) -> Result<&[i64]>;
+        fn strides(tensor: &RawTensor) -> Result<&[i64]>;
         fn dtype(tensor: &RawTensor) -> i8;
         fn tensor_device(tensor: &RawTensor) -> i8;
         fn data(tensor: &RawTensor) -> Result<*mut u8>;
         fn tensor_references(tensor: &RawTensor) -> usize;
         fn tensor_identity(tensor: &RawTensor) -> usize;
         fn is_strided(tensor: &RawTensor) -> bool;
+        fn is_resolved(tensor: &RawTensor) -> bool;
         fn is_row_major(tensor: &RawTensor) -> bool;
-
         fn is_compressed_sparse(tensor: &RawTensor) -> bool;
         fn suggests_channels_last(tensor: &RawTensor) -> bool;
         fn has_storage(tensor: &RawTensor) -> bool;
         fn storage_bytes(tensor: &RawTensor) -> usize;
+        fn storage_data(tensor: &RawTensor) -> Result<*const u8>;
         fn storage_references(tensor: &RawTensor) -> usize;
         fn storage_identity(tensor: &RawTensor) -> usize;
         fn storage_is_ours(tensor: &RawTensor) -> bool;
@@ -144,6 +152,8 @@ mod ffi {
         fn dict(key: &Type, value: &Type, items: &CxxVector<IValue>) -> Result<UniquePtr<IValue>>;
         fn enum_member(of: &Type, index: usize) -> Result<UniquePtr<IValue>>;
         fn push(values: Pin<&mut CxxVector<IValue>>, value: UniquePtr<IValue>);
+        fn pop(values: Pin<&mut CxxVector<IValue>>) -> UniquePtr<IValue>;
+        fn swap_stacks(first: Pin<&mut CxxVector<IValue>>, second: Pin<&mut CxxVector<IValue>>);
 
         fn to_tensor(value: &IValue) -> &RawTensor;
         fn to_bool(value: &IValue) -> bool;
@@ -179,6 +189,7 @@ mod ffi {
         fn schema_name(schema: &Schema) -> &CxxString;
         fn overload_name(schema: &Schema) -> &CxxString;
         fn fixed_length(parameter: &Parameter) -> usize;
+        fn is_variadic(schema: &Schema) -> bool;
         fn declares_effects(schema: &Schema) -> bool;
         fn parameters(schema: &Schema) -> &CxxVector<Parameter>;
         fn returns(schema: &Schema) -> &CxxVector<Parameter>;
@@ -196,8 +207,8 @@ mod ffi {
         type Block;
         type Node;
         type Wire;
-        type Aliases;
         type Code;
+        type Operation;
 
         fn body(graph: &Graph) -> &Block;
         fn entry(block: &Block) -> &Node;
@@ -214,6 +225,8 @@ mod ffi {
         fn has_subgraph(node: &Node) -> bool;
         fn subgraph(node: &Node) -> &Block;
         fn member_name(node: &Node) -> Result<&CxxString>;
+        fn int_attribute(node: &Node, name: &str) -> Result<i64>;
+        fn has_side_effects(node: &Node) -> Result<bool>;
         fn source_text(node: &Node) -> Result<String>;
         fn has_schema(node: &Node) -> bool;
         fn node_schema(node: &Node) -> &Schema;
@@ -237,11 +250,14 @@ mod ffi {
         unsafe fn destroy(node: *mut Node) -> Result<()>;
 
         fn fold_scalars(graph: Pin<&mut Graph>) -> Result<()>;
+        fn canonicalize(graph: Pin<&mut Graph>) -> Result<()>;
         fn remove_dead_code(graph: Pin<&mut Graph>) -> Result<()>;
-        fn aliases(graph: &Graph) -> Result<UniquePtr<Aliases>>;
-        fn has_writers(aliases: &Aliases, wire: &Wire) -> Result<bool>;
         fn emit(graph: &Graph, name: &str) -> Result<UniquePtr<Code>>;
         fn run(code: &Code, stack: Pin<&mut CxxVector<IValue>>) -> Result<()>;
+        fn isolate(node: &Node, given: &[usize]) -> Result<UniquePtr<Graph>>;
+        fn operation_of(node: &Node, method: &str) -> Result<UniquePtr<Operation>>;
+        fn run_operation(operation: &Operation, stack: Pin<&mut CxxVector<IValue>>) -> Result<()>;
+        fn traceback(operation: &Operation) -> Result<String>;
     }
 
     unsafe extern "C++" {

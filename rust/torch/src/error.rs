@@ -63,6 +63,8 @@ fn cause_first(message: &str) -> String {
     let (traceback, cause) = rest.split_at(traceback);
     let cause =
         cause.strip_prefix("RuntimeError: ").or(cause.strip_prefix("builtins.")).unwrap_or(cause);
+    // A node without source, such as one that runs a plan, gives a heading with nothing below it.
+    let traceback = if traceback.trim().contains('\n') { traceback } else { "" };
     // A forked task's failure has a preamble and a traceback of its own.
     format!("{}\n\n{}", cause_first(cause.trim().trim_end_matches(':')), traceback.trim())
         .trim()

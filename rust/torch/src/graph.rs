@@ -15,7 +15,7 @@ use crate::{Primitive, Result, Stack, Tensor, Value};
 
 pub struct Graph {
     raw: UniquePtr<bridge::Graph>,
-    removed: RefCell<HashSet<*const Node>>,
+    removed: RefCell<Vec<*const Node>>,
 }
 
 impl Graph {
@@ -27,21 +27,22 @@ impl Graph {
         bridge::body(&self.raw)
     }
 
-    /// Marks a node of this graph for [`Self::sweep`]. By then its outputs may be used only by
-    /// other removed nodes.
+    /// Marks a node of this graph for [`Self::sweep`]. By then its outputs may be used only by other
+    /// removed nodes, or in the blocks of those that were marked after it.
     pub fn remove(&self, node: &Node) {
-        self.removed.borrow_mut().insert(node);
+        self.removed.borrow_mut().push(node);
     }
 
     /// Frees the removed nodes, and all code whose results nothing needs.
     pub fn sweep(&mut self) -> Result<()> {
-        let removed = self.removed.take();
+        let (mut removed, mut seen) = (self.removed.take(), HashSet::new());
+        removed.retain(|&node| seen.insert(node));
         for &node in &removed {
-            // SAFETY: nodes are freed only here and in `fold_scalars`, which sweeps first.
+            // SAFETY: nodes are freed only here and in the passes below, which sweep first.
             bridge::remove_inputs(unsafe { &*node });
         }
-        for node in removed {
-            // SAFETY: the node is live, is in the set once, and `&mut self` rules out references.
+        for node in removed.into_iter().rev() {
+            // SAFETY: the node is live, is in the list once, and `&mut self` rules out references.
             unsafe { bridge::destroy(node.cast_mut()) }?;
         }
         Ok(bridge::remove_dead_code(self.raw.pin_mut())?)
@@ -53,18 +54,11 @@ impl Graph {
         Ok(bridge::fold_scalars(self.raw.pin_mut())?)
     }
 
-    /// Those of `wires` that anything may write to, through any alias.
-    pub fn written<'g>(&'g self, wires: &[&'g Wire]) -> Result<HashSet<&'g Wire>> {
-        let mut written = HashSet::new();
-        if !wires.is_empty() {
-            let aliases = bridge::aliases(&self.raw)?;
-            for &wire in wires {
-                if bridge::has_writers(&aliases, wire)? {
-                    written.insert(wire);
-                }
-            }
-        }
-        Ok(written)
+    /// Makes the changes that the interpreter would make before it runs, and takes apart tuples that are
+    /// only built to be unpacked.
+    pub fn canonicalize(&mut self) -> Result<()> {
+        self.sweep()?;
+        Ok(bridge::canonicalize(self.raw.pin_mut())?)
     }
 
     pub fn emit(self, name: &str) -> Result<Executable> {
@@ -181,6 +175,15 @@ impl Node {
         Ok(bridge::member_name(self)?.to_str().unwrap_or_default())
     }
 
+    pub fn int_attribute(&self, name: &str) -> Result<i64> {
+        Ok(bridge::int_attribute(self, name)?)
+    }
+
+    /// Whether it acts on more than its arguments, as printing and seeding do.
+    pub fn has_side_effects(&self) -> bool {
+        bridge::has_side_effects(self).unwrap_or(true)
+    }
+
     /// The part of the source that the node was compiled from.
     pub fn source_text(&self) -> Result<String> {
         Ok(bridge::source_text(self)?)
@@ -212,14 +215,17 @@ impl Node {
         result: &Type,
         origin: &Self,
     ) -> Result<&Wire> {
-        let node = bridge::insert_node(self, kind, origin)?;
-        inputs.iter().try_for_each(|input| node.add_input(input))?;
-        node.add_output(result)
+        self.insert_node_for(kind, inputs, origin)?.add_output(result)
     }
 
     /// Inserts a node before this one, which has no outputs yet.
     pub fn insert_node(&self, kind: &str, inputs: &[&Wire]) -> Result<&Self> {
-        let node = bridge::insert_node(self, kind, self)?;
+        self.insert_node_for(kind, inputs, self)
+    }
+
+    /// The same, with errors that point at `origin`.
+    pub fn insert_node_for(&self, kind: &str, inputs: &[&Wire], origin: &Self) -> Result<&Self> {
+        let node = bridge::insert_node(self, kind, origin)?;
         inputs.iter().try_for_each(|input| node.add_input(input)).map(|()| node)
     }
 

@@ -3,8 +3,8 @@
 //! `tch` binds the operators on tensors. Everything else goes through the bridge in `cpp/`.
 #![allow(unsafe_code)]
 
-pub mod blas;
 mod bridge;
+mod callable;
 mod error;
 pub mod gpu;
 mod graph;
@@ -21,12 +21,12 @@ mod types;
 mod value;
 
 pub use bridge::{Block, Function, IValue, Node, Parameter, Schema, Tag, Type, Wire};
+pub use callable::Callable;
 pub use error::{ByteSize, CUDA_OUT_OF_MEMORY, Error, Kind, Result};
 pub use graph::{Executable, Graph};
 pub use intercept::{Arguments, Interceptor, intercept_operators};
 pub use module::{Archive, Global, Globals, Module};
-pub use operations::Arithmetic;
-pub use operator::{Operator, Primitive, RETYPE, register_primitives};
+pub use operator::{Operator, Primitive, RETYPE, Variadic, register_primitives};
 pub use options::{DType, Device};
 pub use package::Runner;
 pub use storage::WeakStorage;

@@ -3,19 +3,11 @@
 //! An operator that takes a `tch::Scalar` panics if it fails, because dropping the scalar unwraps
 //! the pending error. clippy.toml bars those.
 
-use crate::{DType, Device, IValue, Operator, Result, Tensor, Value};
+use crate::{DType, Device, Operator, Result, Tensor, Value};
 
 /// libtorch's codes for the memory formats.
 const ROW_MAJOR: i64 = 0;
 const CHANNELS_LAST: i64 = 2;
-
-#[derive(Clone, Copy)]
-pub enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
 
 impl Tensor {
     /// A copy with a storage of its own.
@@ -160,30 +152,6 @@ impl Tensor {
         let sizes = self.sizes().ok()?;
         let axis = if dim < 0 { dim + sizes.len() as i64 } else { dim };
         sizes.get(usize::try_from(axis).ok()?).copied()
-    }
-
-    pub fn with_tensor(&self, operation: Arithmetic, other: &Self) -> Result<Self> {
-        let result = match operation {
-            Arithmetic::Add => self.f_add(other),
-            Arithmetic::Subtract => self.f_sub(other),
-            Arithmetic::Multiply => self.f_mul(other),
-            Arithmetic::Divide => self.f_div(other),
-        };
-        Ok(result?.into())
-    }
-
-    pub fn with_number(&self, operation: Arithmetic, number: &IValue) -> Result<Self> {
-        static ADD: Operator = Operator::new("aten::add.Scalar");
-        static SUBTRACT: Operator = Operator::new("aten::sub.Scalar");
-        static MULTIPLY: Operator = Operator::new("aten::mul.Scalar");
-        static DIVIDE: Operator = Operator::new("aten::div.Scalar");
-        let (operator, alpha) = match operation {
-            Arithmetic::Add => (&ADD, Some(1_i64)),
-            Arithmetic::Subtract => (&SUBTRACT, Some(1)),
-            Arithmetic::Multiply => (&MULTIPLY, None),
-            Arithmetic::Divide => (&DIVIDE, None),
-        };
-        operator.tensor([self.into(), number.into()].into_iter().chain(alpha.map(Value::from)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Calls to libtorch's operators by name, and operators of our own.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 
 use cxx::{CxxVector, UniquePtr};
 use once_cell::sync::OnceCell;
@@ -104,6 +105,34 @@ fn run_primitive(id: usize, stack: &CxxVector<IValue>, error: &mut String) -> Un
             UniquePtr::null()
         }
     }
+}
+
+/// An operator that is written in Rust, with any number of inputs and results.
+pub struct Variadic {
+    pub kind: &'static str,
+    /// Replaces that many inputs, at the top of the stack, with the results.
+    pub body: fn(&mut Stack, usize) -> Result<()>,
+}
+
+impl Variadic {
+    /// Makes it known to libtorch. Call it once.
+    pub fn register(&'static self) -> Result<()> {
+        let id = std::ptr::from_ref(self).expose_provenance();
+        Ok(bridge::register_variadic(self.kind, id, run_variadic)?)
+    }
+}
+
+fn run_variadic(id: usize, mut theirs: Pin<&mut CxxVector<IValue>>, error: &mut String) -> bool {
+    // SAFETY: C++ passes back the address of the static that was registered.
+    let operator = unsafe { &*std::ptr::with_exposed_provenance::<Variadic>(id) };
+    let mut stack = Stack::new();
+    bridge::swap_stacks(stack.pin_mut(), theirs.as_mut());
+    let outcome = without_unwinding(|| {
+        let count = stack.pop().and_then(|count| count.as_int()).unwrap_or_default();
+        (operator.body)(&mut stack, count as usize)
+    });
+    bridge::swap_stacks(stack.pin_mut(), theirs);
+    outcome.map_err(|failure| *error = failure.message).is_ok()
 }
 
 /// Turns a panic into an error, because it must not unwind into the interpreter.

@@ -14,6 +14,7 @@ impl DType {
     pub const INT64: Self = Self(4);
     pub const FLOAT16: Self = Self(5);
     pub const FLOAT32: Self = Self(6);
+    pub const FLOAT64: Self = Self(7);
     pub const BOOL: Self = Self(11);
     pub const BFLOAT16: Self = Self(15);
 

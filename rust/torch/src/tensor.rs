@@ -26,6 +26,11 @@ impl Tensor {
         Ok(Self::own(bridge::empty(sizes, dtype.0, device.0)?))
     }
 
+    /// An uninitialised float32 tensor in host memory.
+    pub fn empty_floats(sizes: &[i64], strides: &[i64]) -> Result<Self> {
+        Ok(Self::own(bridge::empty_floats(sizes, strides)?))
+    }
+
     /// A row-major tensor on memory that is not ours. `lender` is dropped with its last view.
     ///
     /// # Safety
@@ -81,6 +86,14 @@ impl Tensor {
     /// Fails for a nested tensor.
     pub fn sizes(&self) -> Result<&[i64]> {
         Ok(bridge::sizes(self.raw())?)
+    }
+
+    /// The sizes, the strides and the offset in its storage, of a tensor whose values are in host memory.
+    pub fn host_geometry(&self) -> Option<(&[i64], &[i64], i64)> {
+        let raw = self.raw();
+        (self.device() == Device::CPU && self.is_strided() && bridge::is_resolved(raw))
+            .then_some(())?;
+        Some((self.sizes().ok()?, bridge::strides(raw).ok()?, self.storage_offset().ok()?))
     }
 
     pub fn element_count(&self) -> Result<usize> {
@@ -163,13 +176,24 @@ impl Tensor {
         Ok((0..elements.len()).map(|at| unsafe { elements.cast::<T>().add(at).read() }).collect())
     }
 
-    /// The elements of a tensor that [`Self::is_contiguous_on_cpu`]. Fails if anything else can reach them.
+    /// All of its storage, which is nothing unless that is in host memory.
+    pub fn storage_memory(&self) -> Memory<'_> {
+        let whole = self.storage().filter(|_| self.device() == Device::CPU).and_then(|storage| {
+            let start = NonNull::new(bridge::storage_data(self.raw()).ok()?.cast_mut())?;
+            Some(NonNull::slice_from_raw_parts(start, storage.bytes()))
+        });
+        let nothing = NonNull::slice_from_raw_parts(NonNull::<u128>::dangling().cast(), 0);
+        Memory(whole.unwrap_or(nothing), PhantomData)
+    }
+
+    /// All of its storage in host memory, as `T`s. Fails if anything else can reach that.
     pub fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        if !self.is_sole_owner(1) {
-            bail!(Internal, "the tensor's elements are shared");
-        }
+        let elements = self.storage_memory().as_elements().filter(|_| self.is_sole_owner(1));
+        let Some(mut elements) = elements else {
+            bail!(Internal, "the tensor's elements are shared")
+        };
         // SAFETY: the only way to the memory is through `self`, and any bits are a valid `T`.
-        Ok(unsafe { self.typed_memory()?.as_mut() })
+        Ok(unsafe { elements.as_mut() })
     }
 
     /// Whether the storage has no other view, and this tensor at most `references` references.
@@ -199,6 +223,20 @@ impl Memory<'_> {
     /// Valid for reading and writing while this lives, and aligned to the tensor's elements.
     pub fn as_ptr(self) -> NonNull<[u8]> {
         self.0
+    }
+
+    /// The same as whole `T`s, if it is aligned for them.
+    pub fn as_elements<T: Element>(self) -> Option<NonNull<[T]>> {
+        let start = self.0.cast::<T>();
+        start
+            .is_aligned()
+            .then(|| NonNull::slice_from_raw_parts(start, self.0.len() / size_of::<T>()))
+    }
+
+    pub fn bytes(self, range: Range<usize>) -> impl Iterator<Item = u8> {
+        assert!(range.end <= self.0.len());
+        // SAFETY: each index is within the memory.
+        range.map(move |at| unsafe { self.0.cast::<u8>().add(at).read() })
     }
 
     /// Turns every byte that is not 0 into 1, as libtorch's kernels expect of a bool.

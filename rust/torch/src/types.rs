@@ -156,6 +156,11 @@ impl Schema {
         bridge::schema_name(self).to_str().unwrap_or_default()
     }
 
+    /// Whether it takes or returns any number of values.
+    pub fn is_variadic(&self) -> bool {
+        bridge::is_variadic(self)
+    }
+
     /// Whether the schema is meant to mark every argument that the operator writes to.
     pub fn declares_effects(&self) -> bool {
         bridge::declares_effects(self)

@@ -81,6 +81,12 @@ impl<T: Into<Value>> From<Option<T>> for Value {
     }
 }
 
+impl Clone for Value {
+    fn clone(&self) -> Self {
+        Self(bridge::copy(self))
+    }
+}
+
 impl Deref for Value {
     type Target = IValue;
 
@@ -216,6 +222,10 @@ impl Stack {
 
     pub fn push(&mut self, value: impl Into<Value>) {
         bridge::push(self.0.pin_mut(), value.into().0);
+    }
+
+    pub fn pop(&mut self) -> Option<Value> {
+        (!self.0.is_empty()).then(|| Value(bridge::pop(self.0.pin_mut())))
     }
 
     pub(crate) fn pin_mut(&mut self) -> Pin<&mut CxxVector<IValue>> {

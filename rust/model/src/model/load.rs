@@ -10,7 +10,6 @@ use super::{Method, Model, StateLock, source};
 use crate::cuda::{Placement, StreamChoice};
 use crate::export::{self, Exported};
 use crate::footprint::{Footprint, Largest, all_parts, note_tensor};
-use crate::kernels::Precision;
 use crate::package::{self, Package};
 use crate::{cuda, passes};
 
@@ -19,6 +18,14 @@ const STACK_SIZE: usize = 256 << 20;
 pub enum Origin {
     File(PathBuf),
     Source(String),
+}
+
+/// The arithmetic that a model's layers may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Precision {
+    Full,
+    /// On a GPU, where it gains.
+    BFloat16,
 }
 
 #[derive(Clone, Copy)]
@@ -103,10 +110,9 @@ fn from_module(
     options: ModelOptions,
     saved_on: Option<passes::SavedOn>,
 ) -> Result<(Model, usize)> {
-    let ModelOptions { device, optimize, precision, .. } = options;
+    let ModelOptions { device, optimize, .. } = options;
     let weights = ready_for_inference(&module.object())?;
-    let program =
-        passes::prepare(module, passes::Settings { optimize, device, precision, saved_on })?;
+    let program = passes::prepare(module, passes::Settings { optimize, device, saved_on })?;
     let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
     let writes_tensors = effects().any(|effects| effects.writes_tensors);
     let lock = StateLock::new(
@@ -124,7 +130,7 @@ fn from_module(
         writes_tensors,
         largest_weights: weights.largest,
         constants: program.constants,
-        layers: program.layers,
+        packed: program.packed,
         ..Model::new(name, device, module.object(), methods.collect::<Result<_>>()?, lock)
     };
     Ok((model, weights.native_bytes))

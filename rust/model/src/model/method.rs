@@ -1,6 +1,7 @@
 //! A method that is ready to run.
 
 use std::fmt;
+use std::sync::Arc;
 
 use cxx::UniquePtr;
 use torchscope_torch as torch;
@@ -11,7 +12,8 @@ use crate::cuda::Placement;
 use crate::history::History;
 use crate::package::Package;
 use crate::passes::Prepared;
-use crate::{cuda, export, kernels, overhead, passes};
+use crate::plan::{self, Plan};
+use crate::{cuda, export, overhead, passes};
 
 pub struct Method {
     pub name: String,
@@ -27,7 +29,7 @@ pub struct Method {
 }
 
 enum Body {
-    Script { executable: Executable, _kernels: Vec<kernels::Registration> },
+    Script { executable: Executable, plans: Arc<[Plan]> },
     Package(Package),
 }
 
@@ -58,7 +60,7 @@ impl Method {
             return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
             body: Body::Script {
                 executable: prepared.graph.emit(function.name())?,
-                _kernels: prepared.kernels,
+                plans: prepared.plans.into(),
             },
             signature: None,
         })
@@ -103,13 +105,16 @@ impl Method {
     }
 
     pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
-        kernels::begin_call();
         let (outcome, growth) = overhead::metered(self.writes_state, || {
             let outcome = cuda::compute(self.placement, &mut stack, self.writes_state, |stack| {
                 match (&self.body, &self.signature) {
-                    (Body::Script { executable, .. }, None) => executable.run(stack),
-                    (Body::Script { executable, .. }, Some(signature)) => {
-                        signature.call(stack, |flat| executable.run(flat))
+                    (Body::Script { executable, plans }, signature) => {
+                        let run =
+                            |stack: &mut Stack| plan::with_plans(plans, || executable.run(stack));
+                        match signature {
+                            Some(signature) => signature.call(stack, run),
+                            None => run(stack),
+                        }
                     }
                     (Body::Package(package), _) => package.run(stack),
                 }

@@ -176,7 +176,10 @@ fn is_opaque(node: &Node) -> bool {
 }
 
 /// The inputs that one of libtorch's operators may write to, although its schema does not say so.
-fn undeclared_writes<'g>(node: &'g Node, is_false: &impl Fn(&Wire) -> bool) -> Vec<&'g Wire> {
+pub(super) fn undeclared_writes<'g>(
+    node: &'g Node,
+    is_false: &impl Fn(&Wire) -> bool,
+) -> Vec<&'g Wire> {
     let is_off = |flag| node.argument(flag).is_some_and(is_false);
     let learns = !(is_off("training") || is_off("use_input_stats") || node.kind().contains("_no_"));
     let statistics =
@@ -199,7 +202,7 @@ fn reachable<'g>(block: &'g Block, is_false: &impl Fn(&Wire) -> bool, nodes: &mu
 }
 
 /// Recognises `False`, `self.training`, and what is chosen by those, such as `self.training and x`.
-fn is_false(condition: &Wire, stays_in_eval: bool) -> bool {
+pub(super) fn is_false(condition: &Wire, stays_in_eval: bool) -> bool {
     let node = condition.producer();
     match node.kind() {
         "prim::GetAttr" => {

@@ -1,12 +1,10 @@
-//! Replaces reads of attributes that no method assigns to with constants.
-//!
-//! A frozen tensor is the attribute's own tensor, not a copy, so writes to it still show.
+//! Finds the attributes that no method assigns to, whose values are known at load.
 
 use std::collections::{HashMap, HashSet};
 
-use torchscope_torch::{Graph, IValue, Node, Result, Tag, Value, Wire};
+use torchscope_torch::{Graph, IValue, Node, Result, Tag, Tensor, Value, Wire};
 
-use super::patterns::{CONVOLUTIONS, constant, has_out};
+use super::patterns::constant_value;
 use crate::footprint::Footprint;
 
 /// An attribute that a graph reads, and its value at load time.
@@ -17,39 +15,30 @@ struct Read<'g> {
     is_fixed: bool,
 }
 
-pub(super) fn attributes(
-    graph: &mut Graph,
-    root: &IValue,
-    assigned: &HashSet<String>,
-) -> Result<()> {
+/// Replaces those that are not tensors or containers with constants, and folds what follows from them.
+pub(super) fn scalars(graph: &mut Graph, root: &IValue, assigned: &HashSet<String>) -> Result<()> {
     for Read { wire, value, is_fixed } in reads(graph, root, assigned)? {
-        if !is_fixed {
-            continue;
+        if is_fixed
+            && matches!(value.tag(), Tag::None | Tag::Bool | Tag::Int | Tag::Double | Tag::String)
+        {
+            wire.replace_uses(wire.producer().insert_constant(value)?)?;
         }
-        let uses = match value.tag() {
-            Tag::None | Tag::Bool | Tag::Int | Tag::Double | Tag::String => wire.uses(),
-            Tag::Tensor if value.as_tensor().is_some_and(|tensor| tensor.is_strided()) => {
-                wire.uses().into_iter().filter(is_layer_parameter).collect()
-            }
-            _ => continue,
-        };
-        let constant = wire.producer().insert_constant(value)?;
-        uses.into_iter().try_for_each(|(user, position)| user.replace_input(position, constant))?;
     }
     graph.fold_scalars()?;
     graph.sweep()
 }
 
-/// Other uses stay reads of the attribute: libtorch takes a write to a constant for dead code.
-fn is_layer_parameter(&(user, position): &(&Node, usize)) -> bool {
-    let is_layer = CONVOLUTIONS.contains(&user.kind())
-        || matches!(user.kind(), "aten::conv_transpose2d" | "aten::linear" | "aten::batch_norm");
-    // A norm in training mode writes to its statistics.
-    let learns = constant(user, "training").and_then(|training| training.as_bool()) == Some(true);
-    is_layer && position > 0 && !has_out(user) && !learns
+/// Those that are tensors. They stay reads in the graph: libtorch takes a write to a constant for dead code.
+pub(super) fn tensors<'g>(
+    graph: &'g Graph,
+    root: &IValue,
+    assigned: &HashSet<String>,
+) -> Result<HashMap<&'g Wire, Tensor>> {
+    let fixed = reads(graph, root, assigned)?.into_iter().filter(|read| read.is_fixed);
+    Ok(fixed.filter_map(|read| Some((read.wire, read.value.as_tensor()?))).collect())
 }
 
-/// Adds the storages that a frozen graph can still reach through the module.
+/// Adds the storages that a graph can reach through the module or its own constants.
 pub(super) fn add_exposed(
     graph: &Graph,
     root: &IValue,
@@ -64,6 +53,8 @@ pub(super) fn add_exposed(
             exposed.add_value(&value);
         }
     }
+    let constants = graph.body().walk().into_iter().filter_map(constant_value);
+    constants.for_each(|constant| exposed.add_value(&constant));
     Ok(())
 }
 

@@ -1,22 +1,10 @@
 //! Questions that several passes ask of a graph, and the clean-up that makes patterns visible.
 
-use torchscope_torch::{Graph, Node, Result, Tag, TypeKind, Value, Wire};
-
-pub(super) const CONVOLUTIONS: [&str; 3] =
-    ["aten::conv2d", "aten::_convolution", "aten::convolution"];
+use torchscope_torch::{Graph, Node, Result, Tag, Value, Wire};
 
 /// The kind of a node without the underscore that marks its in-place form.
 pub(super) fn base_kind(node: &Node) -> &str {
     node.kind().strip_suffix('_').unwrap_or(node.kind())
-}
-
-pub(super) fn is_in_place(node: &Node) -> bool {
-    node.written_inputs().next().is_some()
-}
-
-/// Whether the node is an `out=` form, which writes into a tensor of the caller's.
-pub(super) fn has_out(node: &Node) -> bool {
-    node.argument("out").is_some()
 }
 
 pub(super) fn constant_value(node: &Node) -> Option<Value> {
@@ -31,54 +19,6 @@ pub(super) fn is_none(wire: &Wire) -> bool {
     wire.constant().is_some_and(|value| value.tag() == Tag::None)
 }
 
-/// A constant list of integers that nothing can change.
-pub(super) fn integers(wire: &Wire) -> Option<Vec<i64>> {
-    let only_read = |&(user, _): &(&Node, usize)| {
-        user.schema().is_some() && user.written_inputs().all(|other| other != wire)
-    };
-    if !wire.uses().iter().all(only_read) {
-        return None;
-    }
-    match wire.constant() {
-        Some(list) if list.tag() == Tag::List => {
-            list.parts().ok()?.iter().map(|item| item.as_int()).collect()
-        }
-        None if wire.producer().kind() == "prim::ListConstruct" => {
-            wire.producer().inputs().map(|item| item.constant()?.as_int()).collect()
-        }
-        _ => None,
-    }
-}
-
-/// The one node that uses `node`'s result, if it is later in the same block and nothing between
-/// them changes any value. Then `node` can run where that user does.
-pub(super) fn next_in_chain(node: &Node) -> Option<&Node> {
-    node.output()?.sole_user().filter(|user| follows_undisturbed(node, user))
-}
-
-fn follows_undisturbed(first: &Node, second: &Node) -> bool {
-    /// Bounds the time spent on graphs whose layers are far from their users.
-    const REACH: usize = 400;
-    first.followers().take(REACH).find(|&other| other == second || may_write(other)) == Some(second)
-}
-
-fn may_write(node: &Node) -> bool {
-    is_in_place(node)
-        || called_code(node).is_some()
-        || node.subgraph().is_some()
-        || node.kind() == "prim::SetAttr"
-        || has_unknown_effects(node)
-        || node.blocks().flat_map(|block| block.exit().followers()).any(may_write)
-}
-
-/// The second operand of a plain `a + b` or `a += b` on tensors.
-pub(super) fn addend(node: &Node) -> Option<&Wire> {
-    let is_sum = base_kind(node) == "aten::add"
-        && !has_out(node)
-        && constant(node, "alpha")?.as_int() == Some(1);
-    node.argument("other").filter(|other| is_sum && other.type_of().kind() == TypeKind::Tensor)
-}
-
 pub(super) fn simplify(graph: &mut Graph) -> Result<()> {
     for node in graph.body().own_nodes() {
         let (Some(input), Some(output)) = (node.input(0), node.output()) else { continue };
@@ -87,20 +27,31 @@ pub(super) fn simplify(graph: &mut Graph) -> Result<()> {
                 output.replace_uses(input)?;
                 graph.remove(node);
             }
-            // A batch norm checks its input's rank, which a convolution does not change.
-            "aten::dim" if input.producer().kind() == "aten::conv2d" => {
-                if let Some(image) = input
-                    .producer()
-                    .input(0)
-                    .filter(|_| follows_undisturbed(input.producer(), node))
-                {
-                    node.replace_input(0, image)?;
-                }
+            // A scripted batch norm checks its input's rank, which would keep it from being fused.
+            "aten::dim" if is_convolution_before_norm(input) => {
+                let layer = input.producer();
+                let image: Vec<_> = layer.inputs().take(1).collect();
+                output.replace_uses(layer.insert(
+                    "aten::dim",
+                    &image,
+                    output.type_of(),
+                    node,
+                )?)?;
             }
             _ => {}
         }
     }
-    graph.sweep()
+    graph.canonicalize()
+}
+
+/// Whether a convolution makes the value, and nothing can change its rank.
+fn is_convolution_before_norm(value: &Wire) -> bool {
+    let only_reads =
+        |(user, _): (&Node, usize)| matches!(user.kind(), "aten::batch_norm" | "aten::dim");
+    matches!(
+        value.producer().kind(),
+        "aten::conv1d" | "aten::conv2d" | "aten::conv_transpose1d" | "aten::conv_transpose2d"
+    ) && value.uses().into_iter().all(only_reads)
 }
 
 fn is_inactive_dropout(node: &Node) -> bool {

@@ -1,0 +1,173 @@
+//! Takes the straight-line regions out of a TorchScript graph, and leaves one node for each.
+
+use std::collections::{HashMap, HashSet};
+
+use torchscope_graph::{self as ours, Argument, Value as Slot};
+use torchscope_torch::{
+    Block, Callable, Graph, IValue, Node, Result, Stack, Tag, Tensor, TypeKind, Value, Wire,
+};
+
+use super::freeze;
+use super::purity::{given_to, is_only_read, operator_in_region};
+use crate::plan::{RUN_PLAN, Region, names};
+
+/// The nodes that are left name the regions by their positions in the result.
+pub(super) fn extract(
+    graph: &mut Graph,
+    method: &str,
+    root: &IValue,
+    assigned: &HashSet<String>,
+) -> Result<Vec<Region>> {
+    let tensors = freeze::tensors(graph, root, assigned)?;
+    let mut extraction = Extraction { graph, method, tensors, regions: Vec::new() };
+    extraction.search(graph.body())?;
+    let regions = extraction.regions;
+    graph.sweep()?;
+    Ok(regions)
+}
+
+struct Extraction<'g> {
+    graph: &'g Graph,
+    method: &'g str,
+    /// The attributes that are always the same tensor.
+    tensors: HashMap<&'g Wire, Tensor>,
+    regions: Vec<Region>,
+}
+
+/// Nodes in order, with what a region calls each.
+#[derive(Default)]
+struct Members<'g> {
+    in_order: Vec<(&'g Node, &'g str)>,
+    all: HashSet<&'g Node>,
+}
+
+/// A region that is being built.
+#[derive(Default)]
+struct Import<'g> {
+    region: Region,
+    slots: HashMap<&'g Wire, Slot>,
+    inputs: Vec<&'g Wire>,
+}
+
+impl<'g> Extraction<'g> {
+    fn search(&mut self, block: &'g Block) -> Result<()> {
+        let mut members = Members::default();
+        for node in block.exit().followers().collect::<Vec<_>>() {
+            // These depend on no member, so the region can come after them.
+            if matches!(node.kind(), "prim::Constant" | "prim::GetAttr") || is_literal(node) {
+                continue;
+            }
+            if let Some(operator) = operator_in_region(node, &members.all) {
+                members.in_order.push((node, operator));
+                members.all.insert(node);
+                members.all.extend(node.blocks().flat_map(Block::own_nodes));
+            } else {
+                self.replace(std::mem::take(&mut members), node, block)?;
+                node.blocks().try_for_each(|block| self.search(block))?;
+            }
+        }
+        self.replace(members, block.exit(), block)
+    }
+
+    /// Puts one node before `end` in the members' place, unless a plan would gain nothing.
+    fn replace(&mut self, members: Members<'g>, end: &'g Node, block: &'g Block) -> Result<()> {
+        let mut import = Import::default();
+        for &(node, operator) in &members.in_order {
+            self.add_node(&mut import, node, operator)?;
+        }
+        let Import { mut region, slots, mut inputs } = import;
+        let is_seen =
+            |value: &&Wire| value.uses().iter().any(|(user, _)| !members.all.contains(user));
+        let made = members.in_order.iter().flat_map(|(node, _)| node.outputs());
+        let outputs: Vec<_> = made.filter(is_seen).collect();
+        outputs.iter().for_each(|output| region.add_output(slots[output]));
+        if !region.optimize() {
+            return Ok(());
+        }
+
+        let original = |&(node, operator): &(&Node, &str)| match operator {
+            names::INT_LIST | names::TENSOR_LIST | names::UNPACK => Ok(None),
+            _ => Callable::of(node, &given_to(node), self.method).map(Some),
+        };
+        region.set_originals(members.in_order.iter().map(original).collect::<Result<_>>()?);
+        inputs.push(end.insert_constant(self.regions.len() as i64)?);
+        // It has no source of its own: each step that can fail brings its traceback.
+        let node = end.insert_node_for(RUN_PLAN.kind, &inputs, block.exit())?;
+        for output in outputs {
+            output.replace_uses(node.add_output(output.type_of())?)?;
+        }
+        members.in_order.iter().for_each(|(node, _)| self.graph.remove(node));
+        self.regions.push(region);
+        Ok(())
+    }
+
+    fn add_node(&self, import: &mut Import<'g>, node: &'g Node, operator: &str) -> Result<()> {
+        let mut names: Vec<_> = node
+            .schema()
+            .iter()
+            .flat_map(|schema| schema.parameters())
+            .map(|parameter| parameter.name())
+            .collect();
+        let mut slots = given_to(node)
+            .into_iter()
+            .map(|value| self.slot_of(import, value))
+            .collect::<Result<Vec<_>>>()?;
+        if operator == "ConstantChunk" {
+            names = vec!["self", "chunks", "dim"];
+            for name in &names[1..] {
+                slots.push(import.region.add_constant(node.int_attribute(name)?.into()));
+            }
+        }
+        let names = names.into_iter().chain(std::iter::repeat(""));
+        let arguments = names.zip(slots).map(|(name, slot)| Argument::new(name, slot)).collect();
+        let outputs: Vec<_> = node.outputs().map(|_| import.region.add_variable()).collect();
+        import.slots.extend(node.outputs().zip(outputs.iter().copied()));
+        import.region.add_node(ours::Node {
+            operator: operator.into(),
+            arguments,
+            outputs,
+            ..Default::default()
+        });
+        Ok(())
+    }
+
+    fn slot_of(&self, import: &mut Import<'g>, value: &'g Wire) -> Result<Slot> {
+        if let Some(&slot) = import.slots.get(value) {
+            return Ok(slot);
+        }
+        let slot = if let Some(tensor) = self.tensors.get(value) {
+            import.region.add_constant(tensor.into())
+        } else if let Some(number) = wrapped_number(value.producer()) {
+            import.region.add_wrapped_number(number)
+        } else if let Some(constant) = unchanging(value)? {
+            import.region.add_constant(constant)
+        } else {
+            import.inputs.push(value);
+            import.region.add_input()
+        };
+        import.slots.insert(value, slot);
+        Ok(slot)
+    }
+}
+
+/// Whether the node only puts constant scalars together.
+fn is_literal(node: &Node) -> bool {
+    let is_scalar =
+        |item: &Wire| item.producer().kind() == "prim::Constant" && !item.type_of().is_mutable();
+    let is_list = || node.output().is_some_and(is_only_read) && node.inputs().all(is_scalar);
+    (node.kind() == "prim::ListConstruct" && is_list()) || wrapped_number(node).is_some()
+}
+
+fn wrapped_number(node: &Node) -> Option<Value> {
+    (node.kind() == "torchscope::wrap_number").then(|| node.input(0)?.constant())?
+}
+
+/// The value of a constant or a literal, unless it is a list that may change.
+fn unchanging(value: &Wire) -> Result<Option<Value>> {
+    let (maker, of) = (value.producer(), value.type_of());
+    if of.kind() == TypeKind::List && is_literal(maker) {
+        let items: Stack = maker.inputs().map(Wire::constant).collect();
+        return Value::list(of.contained()[0], &items).map(Some);
+    }
+    Ok(value.constant().filter(|constant| constant.tag() != Tag::List || is_only_read(value)))
+}

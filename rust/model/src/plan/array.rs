@@ -1,0 +1,242 @@
+//! A float32 tensor as the kernels see it.
+//!
+//! A kernel may lay its result out in another way than PyTorch would, such as channels-last. The array
+//! then has two layouts: the actual one, and the nominal one that PyTorch would give it. It is copied
+//! into the nominal one when libtorch or the caller gets to see it, once for all of its views.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use once_cell::sync::OnceCell;
+use torchscope_kernels::{self as kernels, Context, Dims, Floats, Strided, Target};
+use torchscope_torch::{DType, Error, Kind, Result, Tensor};
+
+use super::layout::Layout;
+
+/// Tensors with more dimensions are left to libtorch.
+pub(super) const MOST_AXES: usize = 8;
+
+/// It is in host memory, and not empty. Clones are the same tensor.
+#[derive(Clone)]
+pub(super) struct Array(Arc<View>);
+
+struct View {
+    base: Arc<Base>,
+    actual: Layout,
+    /// Only on a base that has [`Base::relaid`].
+    nominal: Option<Layout>,
+    /// Whether this stands for the base's own tensor, and not for a view of it.
+    is_base: bool,
+    tensor: OnceCell<Tensor>,
+}
+
+struct Base {
+    tensor: Tensor,
+    relaid: Option<Relaid>,
+}
+
+/// For a base whose memory is not in PyTorch's order.
+struct Relaid {
+    actual: Layout,
+    nominal: Layout,
+    restored: OnceCell<Array>,
+    /// Whether a copy has taken the memory as its own.
+    is_claimed: AtomicBool,
+}
+
+impl Array {
+    /// `None` unless it is an ordinary float32 tensor in host memory, and not empty.
+    pub fn of(tensor: Tensor) -> Option<Self> {
+        let layout = layout_of(&tensor).filter(|_| tensor.dtype() == DType::FLOAT32)?;
+        tensor.storage_memory().as_elements::<f32>()?;
+        Some(Self::on(tensor, layout, None))
+    }
+
+    /// Takes a new tensor for one with the `nominal` layout.
+    pub fn standing_for(tensor: Tensor, nominal: Layout) -> Option<Self> {
+        let Self(view) = Self::of(tensor)?;
+        Some(Self::on(view.base.tensor.clone(), view.actual.clone(), Some(nominal)))
+    }
+
+    /// A new array, which `fill` gets in the `actual` layout. Both layouts are dense.
+    pub fn compute(
+        actual: &Layout,
+        nominal: Layout,
+        fill: impl FnOnce(&mut [f32]) -> kernels::Result,
+    ) -> Option<Self> {
+        let (actual, nominal) = match actual.matches(&nominal) {
+            true => (nominal, None),
+            false => (actual.clone(), Some(nominal)),
+        };
+        let (sizes, strides) = (signed(&actual.sizes)?, signed(&actual.strides)?);
+        let mut tensor = Tensor::empty_floats(&sizes, &strides).ok()?;
+        fill(tensor.elements_mut().ok()?).ok().map(|()| Self::on(tensor, actual, nominal))
+    }
+
+    fn on(tensor: Tensor, actual: Layout, nominal: Option<Layout>) -> Self {
+        let relaid = nominal.clone().map(|nominal| Relaid {
+            actual: actual.clone(),
+            nominal,
+            restored: OnceCell::new(),
+            is_claimed: false.into(),
+        });
+        let base = Arc::new(Base { tensor, relaid });
+        Self(Arc::new(View { base, actual, nominal, is_base: true, tensor: OnceCell::new() }))
+    }
+
+    pub fn actual(&self) -> &Layout {
+        &self.0.actual
+    }
+
+    pub fn nominal(&self) -> &Layout {
+        self.0.nominal.as_ref().unwrap_or(&self.0.actual)
+    }
+
+    pub fn is_relaid(&self) -> bool {
+        self.0.nominal.is_some()
+    }
+
+    pub fn sizes(&self) -> &[usize] {
+        &self.0.actual.sizes
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.actual.rank()
+    }
+
+    /// Its memory, from its first element on.
+    pub fn floats(&self) -> Floats<'_> {
+        self.floats_from(self.0.actual.offset)
+    }
+
+    #[allow(unsafe_code, reason = "kernels read libtorch's memory")]
+    fn floats_from(&self, offset: usize) -> Floats<'_> {
+        let memory = self.0.base.tensor.storage_memory().as_elements().expect("it was aligned");
+        // SAFETY: the storage stays where it is while a kernel runs, as nothing else does then.
+        unsafe { Floats::from_raw(memory) }.skip(offset)
+    }
+
+    /// Its memory under a layout that comes from its actual one.
+    pub fn strided<'a>(&'a self, layout: &'a Layout) -> Strided<'a> {
+        Strided { data: self.floats_from(layout.offset), strides: &layout.strides }
+    }
+
+    /// Applies a change to both layouts. `None` if either does not allow it.
+    pub fn view(&self, change: impl Fn(&Layout) -> Option<Layout>) -> Option<Self> {
+        let actual = change(&self.0.actual).filter(|actual| actual.rank() <= MOST_AXES)?;
+        let nominal = match &self.0.nominal {
+            Some(nominal) => Some(change(nominal)?),
+            None => None,
+        };
+        Some(Self::view_of(&self.0.base, actual, nominal))
+    }
+
+    fn view_of(base: &Arc<Base>, actual: Layout, nominal: Option<Layout>) -> Self {
+        let (base, tensor) = (base.clone(), OnceCell::new());
+        Self(Arc::new(View { base, actual, nominal, is_base: false, tensor }))
+    }
+
+    /// A copy with these layouts.
+    pub fn copied(&self, context: &Context, actual: &Layout, nominal: Layout) -> Option<Self> {
+        Self::compute(actual, nominal, |data| {
+            let target = Target { data, strides: &actual.strides };
+            kernels::copy(context, self.sizes(), self.strided(self.actual()), target)
+        })
+    }
+
+    /// The same values, for a kernel that needs them in this layout.
+    pub fn arranged(&self, context: &Context, layout: &Layout) -> Option<Self> {
+        match self.actual().matches(layout) {
+            true => Some(self.clone()),
+            false => self.copied(context, layout, layout.clone()),
+        }
+    }
+
+    pub fn row_major(&self, context: &Context) -> Option<Self> {
+        match self.actual().is_row_major() {
+            true => Some(self.clone()),
+            false => self.arranged(context, &Layout::row_major(self.sizes())),
+        }
+    }
+
+    /// The same values with neighbours in the last dimension side by side.
+    pub fn with_dense_rows(&self, context: &Context) -> Option<Self> {
+        let rows = Layout::row_major(self.sizes());
+        match self.actual().strides.last() {
+            Some(1) => Some(self.clone()),
+            _ => self.copied(context, &rows, rows.clone()),
+        }
+    }
+
+    /// A copy in `layout` that nothing in the plan will write to. Relaid memory that is already in
+    /// that layout serves for one such copy, since the original is seen only as its restored self.
+    pub fn read_only_copy(&self, context: &Context, layout: Layout) -> Option<Self> {
+        let base = &self.0.base;
+        if let Some(relaid) = &base.relaid
+            && self.actual().matches(&layout)
+            && layout.count() == relaid.actual.count()
+            && !relaid.is_claimed.swap(true, Relaxed)
+        {
+            return Self::of(view_of_tensor(&base.tensor, &layout).ok()?);
+        }
+        self.copied(context, &layout, layout.clone())
+    }
+
+    /// The same tensor, on memory that is in PyTorch's order.
+    pub fn restored(&self, context: &Context) -> Option<Self> {
+        let Some(relaid) = &self.0.base.relaid else { return Some(self.clone()) };
+        let restore = || {
+            let whole = Self::view_of(&self.0.base, relaid.actual.clone(), None);
+            whole.copied(context, &relaid.nominal, relaid.nominal.clone()).ok_or(())
+        };
+        let base = relaid.restored.get_or_try_init(restore).ok()?;
+        Some(match self.0.is_base {
+            true => base.clone(),
+            false => Self::view_of(&base.0.base, self.nominal().clone(), None),
+        })
+    }
+
+    /// The tensor that PyTorch would have. It is the same one each time.
+    pub fn to_tensor(&self, context: &Context) -> Result<Tensor> {
+        if self.0.is_base && !self.is_relaid() {
+            return Ok(self.0.base.tensor.clone());
+        }
+        let make = || match self.is_relaid() {
+            true => self.restored(context).ok_or_else(stopped)?.to_tensor(context),
+            false => self.actual_tensor(),
+        };
+        self.0.tensor.get_or_try_init(make).cloned()
+    }
+
+    /// A tensor with the actual layout, for an operator that only reads it.
+    pub fn actual_tensor(&self) -> Result<Tensor> {
+        view_of_tensor(&self.0.base.tensor, self.actual())
+    }
+}
+
+/// The error for a kernel that a limit ended. The thread's operation has the cause.
+pub(super) fn stopped() -> Error {
+    Error::new(Kind::Cancelled, "the call was stopped")
+}
+
+/// `None` for a tensor that is empty, has too many dimensions, or has no strides.
+pub(super) fn layout_of(tensor: &Tensor) -> Option<Layout> {
+    let (sizes, strides, offset) = tensor.host_geometry()?;
+    let unsigned = |all: &[i64]| all.iter().map(|&each| each as usize).collect::<Dims>();
+    (sizes.len() <= MOST_AXES && !sizes.contains(&0)).then(|| Layout {
+        sizes: unsigned(sizes),
+        strides: unsigned(strides),
+        offset: offset as usize,
+    })
+}
+
+fn signed(all: &[usize]) -> Option<smallvec::SmallVec<i64, 6>> {
+    all.iter().map(|&each| i64::try_from(each).ok()).collect()
+}
+
+fn view_of_tensor(tensor: &Tensor, layout: &Layout) -> Result<Tensor> {
+    let (sizes, strides) =
+        signed(&layout.sizes).zip(signed(&layout.strides)).ok_or_else(stopped)?;
+    Ok(tensor.f_as_strided(&sizes[..], &strides[..], layout.offset as i64)?.into())
+}

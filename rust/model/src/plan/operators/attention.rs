@@ -1,0 +1,154 @@
+//! Attention, as one operator and as the graph's pass finds it written out.
+
+use torchscope_kernels::{Attention, Dims, Target};
+use torchscope_torch::DType;
+
+use crate::plan::array::{Array, layout_of};
+use crate::plan::call::Call;
+use crate::plan::item::Item;
+use crate::plan::layout::Layout;
+
+struct Operands<'a> {
+    queries: &'a Array,
+    keys: &'a Array,
+    values: &'a Array,
+    mask: Option<Array>,
+    scale: f64,
+    is_causal: bool,
+    /// Several heads of queries may share one of keys and values.
+    allows_groups: bool,
+    /// Whether it is PyTorch's own operator.
+    is_fused: bool,
+}
+
+pub(super) fn written_out(call: Call) -> Option<Item> {
+    let transposed = call.array("key_transposed").filter(|keys| keys.rank() >= 3)?;
+    let last = transposed.rank() - 1;
+    let is_batched = call.node.parts.last()?.operator == "bmm";
+    (transposed.actual().axis(call.int("dim")?)? == last && (last == 2 || !is_batched))
+        .then_some(())?;
+    let factor = |name| Some(call.optional(name, Call::number)?.unwrap_or(1.0));
+    let operands = Operands {
+        queries: call.array("query")?,
+        keys: &transposed.view(|layout| Some(layout.transposed(last - 1, last)))?,
+        values: call.array("value")?,
+        mask: call.optional("mask", Call::array)?.cloned(),
+        scale: factor("scale")? / factor("divisor")?,
+        is_causal: false,
+        allows_groups: false,
+        is_fused: false,
+    };
+    operands.run(call)
+}
+
+pub(super) fn scaled_dot_product(call: Call) -> Option<Item> {
+    let (queries, is_causal) = (call.array("query")?, call.flag("is_causal")?);
+    (call.number("dropout_p")? == 0.0 && (call.lacks("attn_mask") || !is_causal)).then_some(())?;
+    let usual_scale = (*queries.sizes().last()? as f64).sqrt().recip();
+    let mask = |call: &Call, name: &str| {
+        let item = call.item(name)?;
+        item.as_array().cloned().or_else(|| additive_mask(item)).filter(|mask| mask.rank() >= 2)
+    };
+    let operands = Operands {
+        queries,
+        keys: call.array("key")?,
+        values: call.array("value")?,
+        mask: call.optional("attn_mask", mask)?,
+        scale: call.optional("scale", Call::number)?.unwrap_or(usual_scale),
+        is_causal,
+        allows_groups: call.flag("enable_gqa")?,
+        is_fused: true,
+    };
+    operands.run(call)
+}
+
+/// Turns a mask of bools into 0 and minus infinity. What it repeats is converted once.
+fn additive_mask(item: &Item) -> Option<Array> {
+    let mask = item.as_other()?.as_tensor().filter(|mask| mask.dtype() == DType::BOOL)?;
+    let (whole, storage) = (layout_of(&mask)?, mask.storage_memory());
+    let repeated = (0..whole.rank()).filter(|&axis| whole.strides[axis] == 0);
+    let distinct = repeated.fold(whole.clone(), |layout, axis| layout.narrowed(axis, 0, 1));
+    let layout = distinct.is_dense().then(|| distinct.of_copy())?;
+    let convert = |data: &mut [f32]| {
+        let flags = storage.bytes(distinct.offset..distinct.offset + data.len());
+        for (term, flag) in data.iter_mut().zip(flags) {
+            *term = if flag == 0 { f32::NEG_INFINITY } else { 0.0 };
+        }
+        Ok(())
+    };
+    Array::compute(&layout, layout.clone(), convert)?.view(|own| own.expanded(&whole.sizes))
+}
+
+impl Operands<'_> {
+    fn run(self, call: Call) -> Option<Item> {
+        let (heads, &[query_count, width]) = self.queries.sizes().split_last_chunk()?;
+        let (key_heads, &[key_count, key_width]) = self.keys.sizes().split_last_chunk()?;
+        let (value_heads, &[value_count, value_width]) = self.values.sizes().split_last_chunk()?;
+        let ((own, batch), (shared, key_batch)) = (heads.split_last()?, key_heads.split_last()?);
+        let agree = (batch, key_heads, width, key_count)
+            == (key_batch, value_heads, key_width, value_count)
+            && (own == shared || (self.allows_groups && own.is_multiple_of(*shared)));
+        (agree && (self.scale as f32).is_normal()).then_some(())?;
+
+        // The heads become two axes: those of the keys, and the queries' heads that share each.
+        let groups: Dims = key_heads.iter().copied().chain([own / shared]).collect();
+        let with = |heads: &[usize], matrix: [usize; 2]| {
+            heads.iter().copied().chain(matrix).collect::<Dims>()
+        };
+        let by_group =
+            |layout: &Layout| layout.reshaped(&with(&groups, *layout.sizes.last_chunk()?));
+        let repeated = |array: &Array| {
+            let sizes = with(&groups, *array.sizes().last_chunk()?);
+            array.actual().unsqueezed(key_heads.len()).expanded(&sizes)
+        };
+        let (context, scores) = (call.context(), with(heads, [query_count, key_count]));
+        let mask = match &self.mask {
+            Some(mask) => {
+                mask.actual().expanded(&scores)?;
+                let mask = mask.with_dense_rows(context)?;
+                Some((by_group(&mask.actual().expanded(&scores)?)?, mask))
+            }
+            None => None,
+        };
+        let queries = self.queries.with_dense_rows(context)?;
+        let layouts = [by_group(queries.actual())?, repeated(self.keys)?, repeated(self.values)?];
+        let attention = Attention {
+            heads: &groups,
+            query_count,
+            key_count,
+            width,
+            value_width,
+            queries: queries.strided(&layouts[0]),
+            keys: self.keys.strided(&layouts[1]),
+            values: self.values.strided(&layouts[2]),
+            scale: self.scale as f32,
+            mask: mask.as_ref().map(|(layout, mask)| mask.strided(layout)),
+            is_causal: self.is_causal,
+            allows_masked_rows: self.is_fused,
+        };
+        let (actual, nominal) = self.layouts(&with(heads, [query_count, value_width]));
+        let strides = &by_group(&actual)?.strides;
+        Array::compute(&actual, nominal, |data| attention.run(context, Target { data, strides }))
+            .map(Item::Array)
+    }
+
+    /// The result's actual and nominal layouts.
+    fn layouts(&self, sizes: &[usize]) -> (Layout, Layout) {
+        let has_dense_rows = |array: &Array| array.nominal().strides.last() == Some(&1);
+        // libtorch's flash kernel takes these, and lays its result out like the queries.
+        let is_flash = self.is_fused
+            && sizes.len() == 4
+            && self.queries.sizes() == sizes
+            && [self.queries, self.keys, self.values].into_iter().all(has_dense_rows)
+            && self.mask.as_ref().is_none_or(|mask| mask.rank() != 3);
+        let nominal =
+            if is_flash { self.queries.nominal().of_copy() } else { Layout::row_major(sizes) };
+        // The heads of each position side by side, as the next layer wants them.
+        let actual = match sizes.len() {
+            4 if is_flash && nominal.strides[3] == 1 => nominal.clone(),
+            4 => Layout::in_order(sizes, &[0, 2, 1, 3]),
+            _ => nominal.clone(),
+        };
+        (actual, nominal)
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs a chain of pointwise nodes, by itself or on a layer's result.
+
+use smallvec::SmallVec;
+use torchscope_graph::{Graph, Node, Value as Slot};
+use torchscope_kernels::{self as kernels, Matrix, Program, Source, Target};
+
+use super::norms::BatchNorm;
+use super::pointwise::{Format, Operand, Part, Translation};
+use crate::plan::array::Array;
+use crate::plan::call::{Call, Frame};
+use crate::plan::item::Item;
+use crate::plan::layout::Layout;
+
+pub(in crate::plan) struct Chain {
+    program: Program,
+    operands: Vec<Operand>,
+    parts: Vec<Part>,
+}
+
+type Arrays = SmallVec<Array, 4>;
+
+impl Chain {
+    /// `layer` is the result that it follows. `None` if a node is not pointwise.
+    pub fn of(graph: &Graph, nodes: &[Node], layer: Option<Slot>) -> Option<Self> {
+        let Translation { instructions, operands, parts, .. } =
+            Translation::of(graph, nodes, layer)?;
+        Some(Self { program: Program::new(instructions)?, operands, parts })
+    }
+
+    pub fn run(&self, frame: &Frame) -> Option<Item> {
+        let values = self.operands.iter().filter_map(|operand| match operand {
+            Operand::Value(slot) => frame.get(*slot)?.as_array(),
+            _ => None,
+        });
+        let rank = |array: &&Array| (array.actual().count(), array.rank(), array.is_relaid());
+        let leader = values.max_by_key(rank).filter(|leader| leader.rank() > 0)?;
+        let sizes = leader.sizes();
+        let arrays = read(frame, &self.operands, sizes)?;
+        let layouts: SmallVec<_, 4> =
+            arrays.iter().map(|array| array.actual().expanded(sizes)).collect::<Option<_>>()?;
+        let nominal = self.nominal(sizes, &arrays.iter().map(Array::nominal).collect())?;
+        let relaid = leader.is_relaid().then(|| Layout::in_order(sizes, &leader.actual().order()));
+        let actual = relaid.unwrap_or_else(|| nominal.clone());
+        let operands: SmallVec<_, 4> =
+            arrays.iter().zip(&layouts).map(|(array, layout)| array.strided(layout)).collect();
+        let fill = |data: &mut [f32]| {
+            let target = Target { data, strides: &actual.strides };
+            kernels::pointwise(frame.context, &self.program, sizes, &operands, target)
+        };
+        Array::compute(&actual, nominal, fill).map(Item::Array)
+    }
+
+    /// The layout of the last part's result. `None` unless each part has an input of the full sizes,
+    /// so that its result is float32 and no element of it is computed twice.
+    fn nominal(&self, sizes: &[usize], operands: &SmallVec<&Layout, 4>) -> Option<Layout> {
+        let is_plain = |layout: &&Layout| layout.rank() == 0 || layout.is_plainly_row_major();
+        let (number, is_plain) = (Layout::row_major(&[]), operands.iter().all(is_plain));
+        let mut results = SmallVec::<Layout, 2>::new();
+        for part in &self.parts {
+            let is_full = |source: &Source| match *source {
+                Source::Operand(index) => operands[index].sizes[..] == *sizes,
+                Source::Result(_) => true,
+                Source::Constant(_) => false,
+            };
+            let leaders = if part.format == Format::Pointwise { 2 } else { 1 };
+            part.inputs.iter().take(leaders).any(is_full).then_some(())?;
+            if is_plain {
+                continue;
+            }
+            let layout = |source: &Source| match *source {
+                Source::Operand(index) => Some(operands[index]),
+                Source::Result(result) => {
+                    results.get(self.parts.iter().position(|part| part.result == result)?)
+                }
+                Source::Constant(_) => Some(&number),
+            };
+            let inputs = part.inputs.iter().map(layout).collect::<Option<SmallVec<_, 2>>>()?;
+            let result = match part.format {
+                Format::Pointwise => Layout::of_pointwise(sizes, &inputs),
+                Format::Copy => inputs[0].of_copy(),
+                Format::BatchNorm => inputs[0].after_batch_norm(),
+                Format::InPlace => inputs[0].is_dense().then(|| inputs[0].of_copy())?,
+            };
+            drop(inputs);
+            results.push(result);
+        }
+        Some(results.pop().unwrap_or_else(|| Layout::row_major(sizes)))
+    }
+}
+
+/// Runs a layer with the chain that follows it, if there is one.
+///
+/// The layer's result has the layout `nominal` in PyTorch. It is written with its axes in `order`,
+/// the last of which has the layer's outputs.
+pub(super) fn after_layer(
+    call: Call,
+    chain: Option<&Chain>,
+    nominal: Layout,
+    order: &[usize],
+    layer: impl FnOnce(Option<kernels::Chain>, &mut [f32]) -> kernels::Result,
+) -> Option<Item> {
+    let actual = Layout::in_order(&nominal.sizes, order);
+    let Some(chain) = chain else {
+        return Array::compute(&actual, nominal, |data| layer(None, data)).map(Item::Array);
+    };
+    let (sizes, columns) = (&actual.sizes, actual.sizes[*order.last()?]);
+    let arrays = read(call.frame, &chain.operands[1..], sizes)?;
+    let as_matrix = |array: &'_ Array| {
+        let layout = array.actual().expanded(sizes)?.permuted(order);
+        let strides = layout.reshaped(&[layout.count() / columns, columns])?.strides;
+        Some((strides[0], strides[1]))
+    };
+    let strides = arrays.iter().map(as_matrix).collect::<Option<SmallVec<_, 4>>>()?;
+    let others: SmallVec<_, 4> = (arrays.iter().zip(strides))
+        .map(|(array, (row_stride, column_stride))| Matrix {
+            data: array.floats(),
+            row_stride,
+            column_stride,
+        })
+        .collect();
+    let layouts = [&nominal].into_iter().chain(arrays.iter().map(Array::nominal)).collect();
+    let following = kernels::Chain { program: &chain.program, others: &others };
+    Array::compute(&actual, chain.nominal(sizes, &layouts)?, |data| layer(Some(following), data))
+        .map(Item::Array)
+}
+
+/// An array for each operand, for a result of these sizes.
+fn read(frame: &Frame, operands: &[Operand], sizes: &[usize]) -> Option<Arrays> {
+    let along_channels = |vector: &Array| {
+        let mut own = kernels::Dims::from([vector.actual().count()]);
+        own.resize(sizes.len().checked_sub(1).filter(|&rank| rank > 0)?, 1);
+        vector.view(|layout| layout.reshaped(&own))
+    };
+    let mut arrays = Arrays::new();
+    for operand in operands {
+        match operand {
+            Operand::Value(slot) => {
+                let item = frame.get(*slot)?;
+                arrays.push(item.as_array().cloned().or_else(|| scalar(item.as_number()?))?);
+            }
+            Operand::Slopes(slot) => {
+                let slopes = frame.get(*slot)?.as_array().filter(|slopes| slopes.rank() <= 1)?;
+                arrays.push(along_channels(slopes)?);
+            }
+            Operand::NormScale(node) => {
+                let call = Call { node, frame, original: None };
+                let both = BatchNorm::OWN.scale_and_shift(call, *sizes.get(1)?, None)?;
+                for row in 0..2 {
+                    arrays.push(along_channels(&both.view(|both| Some(both.selected(0, row)))?)?);
+                }
+            }
+            Operand::NormShift => {}
+        }
+    }
+    Some(arrays)
+}
+
+fn scalar(number: f64) -> Option<Array> {
+    let layout = Layout::row_major(&[]);
+    Array::compute(&layout, layout.clone(), |data| {
+        data.fill(number as f32);
+        Ok(())
+    })
+}

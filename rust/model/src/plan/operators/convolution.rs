@@ -1,0 +1,137 @@
+//! Convolutions in one and two dimensions, with the batch norm and the pointwise nodes after them.
+
+use torchscope_kernels::{Convolution, Dims, Epilogue, Image, WeightShape, Window};
+
+use super::chain::{Chain, after_layer};
+use super::norms::BatchNorm;
+use super::windows::{for_both_axes, pair};
+use crate::plan::call::Call;
+use crate::plan::item::Item;
+use crate::plan::layout::{Layout, channels_last_order};
+use crate::plan::weight::Packing;
+
+/// A transposed convolution runs a product for each step of its strides.
+const MOST_PHASES: usize = 1024;
+
+pub(super) fn is_convolution(operator: &str) -> bool {
+    matches!(
+        operator,
+        "_convolution"
+            | "_convolution_mode"
+            | "conv1d"
+            | "conv2d"
+            | "conv_transpose1d"
+            | "conv_transpose2d"
+            | "convolution"
+    )
+}
+
+fn is_transposed(call: Call) -> Option<bool> {
+    let by_name = call.node.operator.starts_with("conv_transpose");
+    Some(call.optional("transposed", Call::flag)?.unwrap_or(by_name))
+}
+
+/// Gives a signal a height of 1.
+fn as_image(layout: &Layout) -> Layout {
+    if layout.rank() == 3 { layout.unsqueezed(2) } else { layout.clone() }
+}
+
+pub(super) fn packing(call: Call) -> Option<Packing> {
+    let (weight, operator) = (call.weight_layout("weight")?, &call.node.operator);
+    let suits = match weight.rank() {
+        3 => !operator.ends_with("2d"),
+        4 => !operator.ends_with("1d"),
+        _ => false,
+    };
+    let Layout { sizes, strides, .. } = suits.then(|| as_image(weight))?;
+    let groups = call.count("groups").filter(|&groups| sizes[0].is_multiple_of(groups))?;
+    let (each, taps) = (sizes[0] / groups, [sizes[2], sizes[3]]);
+    let group_stride = each * strides[0];
+    if is_transposed(call)? {
+        let shape = WeightShape { groups, outputs: sizes[1], taps, inputs: each };
+        let strides = [group_stride, strides[1], strides[2], strides[3], strides[0]];
+        (!shape.is_depthwise()).then_some(Packing { shape, strides })
+    } else {
+        let shape = WeightShape { groups, outputs: each, taps, inputs: sizes[1] };
+        let strides = [group_stride, strides[0], strides[2], strides[3], strides[1]];
+        Some(Packing { shape, strides })
+    }
+}
+
+pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
+    let (input, packing) = (call.array("input")?, packing(call)?);
+    let (shape, is_transposed) = (packing.shape, is_transposed(call)?);
+    let weight = match call.array("weight") {
+        Some(weight) => weight.nominal(),
+        None => call.weight_layout("weight")?,
+    };
+    let (rank, channels) = (weight.rank(), shape.groups * shape.outputs);
+    let fits = input.rank() == rank && input.sizes()[1] == shape.groups * shape.inputs;
+    (fits && !(is_transposed && chain.is_some()) && (rank == 4 || weight.is_plainly_row_major()))
+        .then_some(())?;
+
+    let pixels = as_image(input.actual()).permuted(&channels_last_order(4));
+    let &[batch, height, width, inputs] = &pixels.sizes[..] else { return None };
+    let (window, extents) = geometry(call, shape, rank - 2, [height, width])?;
+    let sizes: Dims =
+        [batch, channels].into_iter().chain(extents.into_iter().skip(4 - rank)).collect();
+    let is_channels_last =
+        rank == 4 && (input.nominal().suggests_channels_last() || weight.suggests_channels_last());
+    let mut nominal = Layout::in_format(&sizes, is_channels_last);
+
+    let bias = call.parameter("bias", &[channels])?;
+    let (mut epilogue, norm);
+    epilogue = Epilogue { shift: bias, ..Epilogue::default() };
+    if BatchNorm::FOLDED.is_in(call) {
+        norm = BatchNorm::FOLDED.scale_and_shift(call, channels, bias)?;
+        (epilogue.scale, epilogue.shift) =
+            (Some(norm.floats()), Some(norm.floats().skip(channels)));
+        nominal = nominal.after_batch_norm();
+    }
+    let weights = call.weights("weight", &packing)?;
+    after_layer(call, chain, nominal, &channels_last_order(rank), |chain, output| {
+        let layer = Convolution {
+            input: input.strided(&pixels),
+            input_sizes: Image { batch, height, width, channels: inputs },
+            output_sizes: Image { batch, height: extents[0], width: extents[1], channels },
+            weights: &weights,
+            window,
+            is_transposed,
+            epilogue: Epilogue { chain, ..epilogue },
+        };
+        layer.run(call.context(), output)
+    })
+}
+
+/// The window, and the output's height and width.
+fn geometry(
+    call: Call,
+    shape: WeightShape,
+    dimensions: usize,
+    input: [usize; 2],
+) -> Option<(Window, [usize; 2])> {
+    let read = |name, neutral| pair(call, name, dimensions, neutral);
+    let (stride, dilation) = (read("stride", 1)?, read("dilation", 1)?);
+    let mut window = Window { taps: shape.taps, stride, padding: [0, 0], dilation };
+    match call.text("padding") {
+        Some(b"same") if stride == [1, 1] => {
+            window.padding = [0, 1].map(|axis| (window.extent(axis) - 1) / 2);
+            return Some((window, input));
+        }
+        Some(b"valid") => {}
+        _ => window.padding = read("padding", 0)?,
+    }
+    let extra = if call.has("output_padding") { read("output_padding", 0)? } else { [0, 0] };
+    let is_transposed = is_transposed(call)?;
+    let size = |axis: usize| {
+        let (margins, extent) = (2 * window.padding[axis], window.extent(axis));
+        if is_transposed {
+            (extra[axis] < stride[axis] && stride[0] * stride[1] <= MOST_PHASES).then_some(())?;
+            let whole = (input[axis] - 1).checked_mul(stride[axis])? + extent + extra[axis];
+            whole.checked_sub(margins).filter(|&size| size > 0)
+        } else {
+            Some((input[axis] + margins).checked_sub(extent)? / stride[axis] + 1)
+        }
+    };
+    Some((window, for_both_axes(size)?))
+}

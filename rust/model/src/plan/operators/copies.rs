@@ -1,0 +1,202 @@
+//! Operators that only move elements.
+
+use smallvec::SmallVec;
+use torchscope_kernels::{self as kernels, Context, Dims, Target};
+use torchscope_torch::{DType, Device};
+
+use super::relaid;
+use crate::plan::array::Array;
+use crate::plan::call::Call;
+use crate::plan::item::Item;
+use crate::plan::layout::{Layout, position};
+
+/// libtorch's codes for memory formats.
+const ROW_MAJOR: i64 = 0;
+const PRESERVE: i64 = 1;
+const CHANNELS_LAST: i64 = 2;
+/// Its code for the layout of an ordinary tensor.
+const STRIDED: i64 = 0;
+
+fn in_format(call: Call, array: &Array) -> Option<Layout> {
+    match call.optional("memory_format", Call::int)? {
+        None | Some(PRESERVE) => Some(array.nominal().of_copy()),
+        Some(ROW_MAJOR) => Some(Layout::row_major(array.sizes())),
+        Some(CHANNELS_LAST) if array.rank() == 4 => Some(Layout::channels_last(array.sizes())),
+        Some(_) => None,
+    }
+}
+
+/// A result keeps the order in memory of a relaid input, as the next kernel most likely wants it.
+fn following(input: &Array, nominal: &Layout) -> Layout {
+    match input.is_relaid() {
+        true => Layout::in_order(&nominal.sizes, &input.actual().order()),
+        false => nominal.clone(),
+    }
+}
+
+/// Copies all of `from` into a part of `data`.
+fn copy_into(context: &Context, from: &Array, data: &mut [f32], part: &Layout) -> kernels::Result {
+    let target = Target { data: &mut data[part.offset..], strides: &part.strides };
+    kernels::copy(context, from.sizes(), from.strided(from.actual()), target)
+}
+
+pub(super) fn contiguous(call: Call) -> Option<Item> {
+    let array = call.array("self").filter(|_| call.int("memory_format") != Some(PRESERVE))?;
+    let layout = in_format(call, array)?;
+    match array.nominal().matches(&layout) {
+        true => Some(array.clone().into()),
+        false => array.read_only_copy(call.context(), layout).map(Item::Array),
+    }
+}
+
+pub(super) fn clone(call: Call) -> Option<Item> {
+    let array = call.array("self")?;
+    let nominal = in_format(call, array)?;
+    array.copied(call.context(), &following(array, &nominal), nominal).map(Item::Array)
+}
+
+/// A conversion that has nothing to do.
+pub(super) fn unconverted(call: Call) -> Option<Item> {
+    let is_on_cpu = || call.item("device")?.as_other()?.as_device().map(|to| to == Device::CPU);
+    let is_same =
+        call.optional("dtype", Call::int)?.is_none_or(|to| to == i64::from(DType::FLOAT32.0))
+            && call.optional("layout", Call::int)?.is_none_or(|layout| layout == STRIDED)
+            && (call.lacks("device") || is_on_cpu()?)
+            && (!call.has("other") || call.array("other").is_some())
+            && call.optional("pin_memory", Call::flag)? != Some(true)
+            && call.optional("copy", Call::flag)? != Some(true)
+            && call.lacks("memory_format");
+    call.array("self").filter(|_| is_same).cloned().map(Item::Array)
+}
+
+pub(super) fn cat(call: Call) -> Option<Item> {
+    let items = call.item("tensors")?.elements()?;
+    let parts: SmallVec<_, 4> = items.iter().filter_map(Item::as_array).cloned().collect();
+    let first = parts.first()?;
+    let axis = first.actual().axis(call.int("dim")?)?;
+    // A cache starts as an empty tensor, which may lack the other dimensions.
+    let is_empty_part = |item: &Item| {
+        let tensor = item.as_other()?.as_tensor().filter(|tensor| tensor.is_cpu_float())?;
+        let fits = |(own, &size): (usize, &i64)| {
+            size as usize == if own == axis { 0 } else { first.sizes()[own] }
+        };
+        let sizes = tensor.sizes().ok()?;
+        Some(sizes == [0] || (sizes.len() == first.rank() && sizes.iter().enumerate().all(fits)))
+    };
+    let mut others = items.iter().filter(|item| item.as_array().is_none());
+    others.all(|item| is_empty_part(item) == Some(true)).then_some(())?;
+    joined(call, &parts, axis, parts.len() == items.len())
+}
+
+pub(super) fn stack(call: Call) -> Option<Item> {
+    let items = call.item("tensors")?.elements()?;
+    let rank = items.first()?.as_array()?.rank();
+    let axis = position(call.int("dim")?, rank + 1)?;
+    let part = |item: &Item| {
+        item.as_array()?.view(|layout| (layout.rank() == rank).then(|| layout.unsqueezed(axis)))
+    };
+    // libtorch joins along an existing axis where it can, which gives a channels-last input's result
+    // other strides.
+    let is_plain =
+        |item: &Item| item.as_array().is_some_and(|array| array.nominal().is_row_major());
+    let parts = items.iter().map(part).collect::<Option<SmallVec<_, 4>>>()?;
+    items.iter().all(is_plain).then(|| joined(call, &parts, axis, false))?
+}
+
+fn joined(call: Call, parts: &[Array], axis: usize, may_be_channels_last: bool) -> Option<Item> {
+    let mut sizes = Dims::from(parts[0].sizes());
+    let fits = |part: &Array| {
+        part.rank() == sizes.len()
+            && (0..sizes.len()).all(|own| own == axis || part.sizes()[own] == sizes[own])
+    };
+    parts.iter().all(fits).then_some(())?;
+    sizes[axis] =
+        parts.iter().try_fold(0_usize, |sum, part| sum.checked_add(part.sizes()[axis]))?;
+    let is_channels_last =
+        may_be_channels_last && parts.iter().all(|part| part.nominal().suggests_channels_last());
+    let nominal = Layout::in_format(&sizes, is_channels_last);
+    let largest = parts.iter().max_by_key(|part| (part.sizes()[axis], part.is_relaid()))?;
+    let actual = following(largest, &nominal);
+    let fill = |data: &mut [f32]| {
+        let mut start = 0;
+        parts.iter().try_for_each(|part| {
+            let place = actual.narrowed(axis, start, part.sizes()[axis]);
+            start += part.sizes()[axis];
+            copy_into(call.context(), part, data, &place)
+        })
+    };
+    Array::compute(&actual, nominal, fill).map(Item::Array)
+}
+
+pub(super) fn pad(call: Call) -> Option<Item> {
+    if call.has("mode") && call.text("mode")? != b"constant" {
+        return relaid::on_libtorch(call);
+    }
+    let (input, widths) = (call.array("self")?, call.ints("pad")?);
+    let value = call.optional("value", Call::number)?.unwrap_or(0.0);
+    let is_usual = widths.len() % 2 == 0
+        && widths.len() / 2 <= input.rank()
+        && widths.iter().all(|width| (0..1 << 24).contains(width))
+        && widths.iter().any(|&width| width > 0)
+        && (value as f32).is_finite() == value.is_finite();
+    is_usual.then_some(())?;
+    // The widths come in pairs, from the last axis on.
+    let margins = || {
+        let pairs = widths.chunks(2).map(|pair| (pair[0] as usize, pair[1] as usize));
+        (0..input.rank()).rev().zip(pairs)
+    };
+    let mut sizes = Dims::from(input.sizes());
+    margins().for_each(|(axis, (before, after))| sizes[axis] += before + after);
+    let nominal = Layout::in_format(&sizes, input.nominal().suggests_channels_last());
+    let (actual, context) = (following(input, &nominal), call.context());
+    let fill = |data: &mut [f32]| {
+        let mut inside = actual.clone();
+        for (axis, (before, after)) in margins() {
+            let size = input.sizes()[axis];
+            for (start, len) in [(0, before), (before + size, after)] {
+                let border = inside.narrowed(axis, start, len);
+                if len > 0 {
+                    let target =
+                        Target { data: &mut data[border.offset..], strides: &border.strides };
+                    kernels::fill(context, &border.sizes, value as f32, target)?;
+                }
+            }
+            inside = inside.narrowed(axis, before, size);
+        }
+        copy_into(context, input, data, &inside)
+    };
+    Array::compute(&actual, nominal, fill).map(Item::Array)
+}
+
+/// By a power of two, where rounding cannot change which pixel is the nearest.
+pub(super) fn upsample_nearest(call: Call) -> Option<Item> {
+    by_repeating(call).or_else(|| relaid::on_libtorch(call))
+}
+
+fn by_repeating(call: Call) -> Option<Item> {
+    let input = call.items().next()?.as_array()?;
+    let &[batch, channels, height, width] = input.sizes() else { return None };
+    let factors: SmallVec<f64, 2> = match call.optional("output_size", Call::ints)? {
+        Some(sizes) if sizes.len() == 2 && call.lacks("scale_factors") => {
+            [sizes[0] as f64 / height as f64, sizes[1] as f64 / width as f64].into()
+        }
+        Some(_) => return None,
+        None => {
+            call.item("scale_factors")?.elements()?.iter().filter_map(Item::as_number).collect()
+        }
+    };
+    let factor = |axis: usize, name| {
+        let own = *factors.get(axis).filter(|own| [1.0, 2.0, 4.0, 8.0, 16.0].contains(*own))?;
+        call.optional(name, Call::number)?.is_none_or(|given| given == own).then_some(own as usize)
+    };
+    let (down, across) = (factor(0, "scales_h")?, factor(1, "scales_w")?);
+    (factors.len() == 2).then_some(())?;
+    let sizes = [batch, channels, height * down, width * across];
+    let nominal = Layout::in_format(&sizes, input.nominal().suggests_channels_last());
+    let (actual, split) =
+        (following(input, &nominal), [batch, channels, height, down, width, across]);
+    let repeated = input.view(|layout| layout.unsqueezed(3).unsqueezed(5).expanded(&split))?;
+    let target = actual.reshaped(&split)?;
+    Array::compute(&actual, nominal, |data| copy_into(call.context(), &repeated, data, &target))
+        .map(Item::Array)
+}

@@ -1,0 +1,109 @@
+//! One node of a plan, with its kernel and with what runs when that cannot.
+
+use std::time::Instant;
+
+use log::Level;
+use torchscope_graph::{Node, Value as Slot, last_uses};
+use torchscope_memory::Operation;
+use torchscope_torch::{Callable, Result, bail};
+
+use super::array::stopped;
+use super::call::{Call, Frame};
+use super::item::Item;
+use super::operators::Kernel;
+use torchscope_graph::Graph;
+
+pub(super) struct Step {
+    node: Node,
+    kernel: Option<Kernel>,
+    /// A fused node has its parts to fall back on, and any other has libtorch's operator.
+    parts: Vec<Step>,
+    original: Option<Callable>,
+    /// The values that nothing needs after it.
+    last_uses: Vec<Slot>,
+}
+
+impl Step {
+    /// Takes the nodes' callables out of `originals`, which has them by the nodes' origins.
+    pub fn all_of(
+        graph: &Graph,
+        nodes: &[Node],
+        is_kept: &dyn Fn(Slot) -> bool,
+        originals: &mut [Option<Callable>],
+    ) -> Vec<Self> {
+        let step = |(node, last_uses): (&Node, Vec<Slot>)| {
+            let inputs = node.inputs();
+            let outlives_parts = |slot| {
+                node.outputs.contains(&slot)
+                    || (inputs.contains(&slot) && !last_uses.contains(&slot))
+            };
+            Self {
+                node: node.clone(),
+                kernel: Kernel::of(graph, node),
+                parts: Self::all_of(graph, &node.parts, &outlives_parts, originals),
+                original: node.parts.is_empty().then(|| originals[node.origin].take()).flatten(),
+                last_uses,
+            }
+        };
+        nodes.iter().zip(last_uses(nodes, is_kept)).map(step).collect()
+    }
+
+    pub fn run(&self, frame: &mut Frame) -> Result<()> {
+        let start = log::log_enabled!(Level::Trace).then(Instant::now);
+        let call = Call { node: &self.node, frame, original: self.original.as_ref() };
+        let runner = match self.kernel.as_ref().and_then(|kernel| kernel.run(call)) {
+            Some(result) => self.keep(frame, result).map(|()| "a kernel")?,
+            None => self.fall_back(frame)?,
+        };
+        if let Some(start) = start {
+            self.trace(frame, runner, start);
+        }
+        self.last_uses.iter().for_each(|slot| frame.variables[slot.0] = None);
+        Ok(())
+    }
+
+    fn keep(&self, frame: &mut Frame, result: Item) -> Result<()> {
+        match (self.node.output().filter(|_| !Kernel::unpacks(&self.node)), result) {
+            (Some(slot), result) => frame.variables[slot.0] = Some(result),
+            (None, Item::List(results)) if results.len() == self.node.outputs.len() => {
+                for (slot, result) in self.node.outputs.iter().zip(results.iter()) {
+                    frame.variables[slot.0] = Some(result.clone());
+                }
+            }
+            _ => bail!(Internal, "{} has other results than its node", self.node.operator),
+        }
+        Ok(())
+    }
+
+    /// Returns what ran the node.
+    fn fall_back(&self, frame: &mut Frame) -> Result<&'static str> {
+        if let Some(error) = frame.failure.take() {
+            return Err(error);
+        } else if self.kernel.is_some() && Operation::has_failed() {
+            return Err(stopped());
+        } else if !self.parts.is_empty() {
+            return self.parts.iter().try_for_each(|part| part.run(frame)).map(|()| "its parts");
+        }
+        let call = Call { node: &self.node, frame, original: self.original.as_ref() };
+        let mut results = call.run_original(None)?;
+        for slot in self.node.outputs.iter().rev() {
+            frame.variables[slot.0] = results.pop().map(Item::from);
+        }
+        Ok("libtorch")
+    }
+
+    fn trace(&self, frame: &Frame, runner: &str, start: Instant) {
+        let micros = start.elapsed().as_secs_f64() * 1e6;
+        let result = self.node.outputs.first().and_then(|&slot| frame.get(slot)?.as_array());
+        let sizes = result.map_or(String::new(), |array| format!(" to {:?}", array.sizes()));
+        log::trace!("{}{sizes} took {micros:.1} us in {runner}", summary(&self.node));
+    }
+}
+
+/// The operators of a node's innermost parts, such as `conv2d+batch_norm+relu`.
+fn summary(node: &Node) -> String {
+    match &node.parts[..] {
+        [] => node.operator.escape_debug().to_string(),
+        parts => parts.iter().map(summary).collect::<Vec<_>>().join("+"),
+    }
+}
