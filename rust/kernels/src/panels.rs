@@ -15,7 +15,6 @@ pub(crate) struct Panels {
     pub columns: usize,
     /// Of all panels but the last.
     pub width: usize,
-    lanes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -31,21 +30,16 @@ impl Panels {
         // Five vectors make panels of three and two, which are faster than those of four and one.
         let vectors = columns.div_ceil(S::LANES).max(1);
         let width = vectors.div_ceil(vectors.div_ceil(S::TILE_VECTORS)) * S::LANES;
-        Self { depth, columns, width, lanes: S::LANES }
+        Self { depth, columns, width }
     }
 
     pub fn count(self) -> usize {
         self.columns.div_ceil(self.width)
     }
 
-    /// The floats after the last row that its last vector reaches.
-    pub fn overhang(self) -> usize {
-        self.columns.next_multiple_of(self.lanes) - self.columns
-    }
-
     /// The floats that all panels take.
     pub fn len(self) -> usize {
-        self.depth.saturating_mul(self.columns).saturating_add(self.overhang())
+        self.depth.saturating_mul(self.columns)
     }
 
     /// The first column of a panel, and its width.
@@ -69,6 +63,5 @@ impl Panels {
                 width,
             );
         }
-        (self.depth * self.columns..self.len()).for_each(|at| to.set(at, 0.0));
     }
 }

@@ -136,26 +136,29 @@ impl Product<'_> {
                     left[row] =
                         self.left.part(rows[row].left + segment.left, segment.len).address();
                 }
-                let reach = (segment.len - 1) * width + VECTORS * S::LANES;
-                let mut right = self.panel.data.part(segment.panel_row * width, reach).address();
-                for term in 0..segment.len {
+                // The vectors of the very last rows would reach past the end.
+                let panel = self.panel.data.skip(segment.panel_row * width);
+                let mut whole = segment.len;
+                while whole > 0 && (whole - 1) * width + VECTORS * S::LANES > panel.len() {
+                    whole -= 1;
+                }
+                let mut right = panel.address();
+                for term in 0..whole {
                     let mut weights = [Vector::splat(simd, 0.0); VECTORS];
                     for vector in 0..VECTORS {
-                        // SAFETY: `right` moves through the part that was checked above.
+                        // SAFETY: the first `whole` rows are within the panel.
                         weights[vector].lanes =
                             unsafe { right.cast::<S::f32s>().add(vector).read_unaligned() };
                     }
-                    for row in 0..ROWS {
-                        // SAFETY: `term` is within the part that was checked above.
-                        let value = Vector::splat(simd, unsafe { left[row].add(term).read() });
-                        for vector in 0..VECTORS {
-                            tile.sums[row][vector] =
-                                value.mul_add(weights[vector], tile.sums[row][vector]);
-                        }
-                    }
+                    // SAFETY: `term` is within the parts that were checked above.
+                    unsafe { tile.add_products(&left, term, weights) };
                     right = right.wrapping_add(width);
                     simd.prefetch(ahead.address);
                     ahead.address = ahead.address.wrapping_add(ahead.step);
+                }
+                for term in whole..segment.len {
+                    // SAFETY: as above.
+                    unsafe { tile.add_products(&left, term, tile.load_row(panel, term * width)) };
                 }
             }
             tile.finish(self.finish, self.output, rows);
@@ -205,6 +208,27 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
             row[vector] = from.load(self.simd, vector * S::LANES, self.count(vector));
         }
         row
+    }
+
+    /// Adds one term to each sum.
+    ///
+    /// # Safety
+    /// Each row of `left` is valid for reading at `term`.
+    #[inline(always)]
+    #[allow(unsafe_code, reason = "the innermost loop checks its bounds once, before it starts")]
+    unsafe fn add_products(
+        &mut self,
+        left: &[*const f32; ROWS],
+        term: usize,
+        weights: [Vector<S>; VECTORS],
+    ) {
+        for row in 0..ROWS {
+            // SAFETY: by the caller's promise.
+            let value = Vector::splat(self.simd, unsafe { left[row].add(term).read() });
+            for vector in 0..VECTORS {
+                self.sums[row][vector] = value.mul_add(weights[vector], self.sums[row][vector]);
+            }
+        }
     }
 
     #[inline(always)]

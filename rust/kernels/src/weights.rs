@@ -41,8 +41,7 @@ impl WeightShape {
     }
 }
 
-/// The same floats as the original in another order, with less than a vector of zeros after them.
-/// They are for the instruction set that packed them.
+/// The same floats as the original in another order. They are for the instruction set that packed them.
 pub struct Weights {
     data: FloatBuffer,
     pub(crate) shape: WeightShape,
@@ -68,8 +67,7 @@ impl Weights {
             Panels::new(simd, shape.depth(), columns),
             shape.groups * shape.outputs * shape.depth(),
         );
-        let mut data = scratch(count + panels.overhang())?;
-        data[count..].fill(0.0);
+        let mut data = scratch(count)?;
         let (output, is_finite) = (Output::from(&mut *data), AtomicBool::new(true));
         for_each_panel(context, shape, panels, from.strides, |place| {
             let packed = output.part(place.packed_at, place.sizes.iter().product());
@@ -193,7 +191,7 @@ mod tests {
             for context in contexts() {
                 let shape = WeightShape { groups, outputs, taps, inputs };
                 let weights = Weights::pack(&context, shape, original.strided()).unwrap().unwrap();
-                prop_assert!(weights.bytes() < 4 * (original.data.len() + 16));
+                prop_assert!(weights.bytes() <= 4 * original.data.len());
                 let mut data = vec![f32::NAN; original.data.len()];
                 weights.unpack(&context, Target { data: &mut data, strides: &original.strides }).unwrap();
                 prop_assert_eq!(&data, &original.data);
