@@ -1,6 +1,6 @@
 //! Convolutions in one and two dimensions, with the batch norm and the pointwise nodes after them.
 
-use torchscope_kernels::{Convolution, Dims, Epilogue, Image, WeightShape, Window};
+use torchscope_kernels::{Convolution, Epilogue, Image, WeightShape, Window};
 
 use super::chain::{Chain, after_layer};
 use super::norms::BatchNorm;
@@ -67,17 +67,13 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
     };
     let (rank, channels) = (weight.rank(), shape.groups * shape.outputs);
     let fits = input.rank() == rank && input.sizes()[1] == shape.groups * shape.inputs;
-    (fits && !(is_transposed && chain.is_some()) && (rank == 4 || weight.is_plainly_row_major()))
-        .then_some(())?;
+    (fits && !(is_transposed && chain.is_some())).then_some(())?;
 
     let pixels = as_image(input.actual()).permuted(&channels_last_order(4));
     let &[batch, height, width, inputs] = &pixels.sizes[..] else { return None };
     let (window, extents) = geometry(call, shape, rank - 2, [height, width])?;
-    let sizes: Dims =
-        [batch, channels].into_iter().chain(extents.into_iter().skip(4 - rank)).collect();
-    let is_channels_last =
-        rank == 4 && (input.nominal().suggests_channels_last() || weight.suggests_channels_last());
-    let mut nominal = Layout::in_format(&sizes, is_channels_last);
+    let mut nominal =
+        result_layout(input.nominal(), weight, [batch, channels, extents[0], extents[1]]);
 
     let bias = call.parameter("bias", &[channels])?;
     let (mut epilogue, norm);
@@ -101,6 +97,15 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
         };
         layer.run(call.context(), output)
     })
+}
+
+/// PyTorch makes a signal contiguous, and then treats it as an image.
+fn result_layout(input: &Layout, weight: &Layout, sizes: [usize; 4]) -> Layout {
+    let is_copied = input.rank() == 3 && !input.is_row_major();
+    let is_channels_last = (!is_copied && as_image(input).suggests_channels_last())
+        || as_image(weight).suggests_channels_last();
+    let image = Layout::in_format(&sizes, is_channels_last);
+    if input.rank() == 3 { image.selected(2, 0) } else { image }
 }
 
 /// The window, and the output's height and width.

@@ -114,9 +114,9 @@ class FusionTest extends Balanced {
       TorchModel model = withBody(Optimization.AUTO, "return " + layer);
       model.forward(scope, full(1, first, width));
       for (int rows : new int[] {1, 2, 1, 7, 33, 1, 35, width == 16 ? 1 : 0}) {
-        // Room for the result in two layouts, and not for a copy of the weight.
-        long limit = 2L * rows * 16 * Float.BYTES;
-        try (TensorScope limited = scope.child(ScopeOptions.defaults().withLimit(3 * limit + 1))) {
+        // Room for the result and the padded image, and not for a copy of the weight.
+        long limit = (2L * rows + 3L * (rows + 2)) * 16 * Float.BYTES;
+        try (TensorScope limited = scope.child(ScopeOptions.defaults().withLimit(limit))) {
           assertThat(model.forward(limited, full(1, rows, width)).asTensor().elementCount())
               .isEqualTo(16L * rows);
         }

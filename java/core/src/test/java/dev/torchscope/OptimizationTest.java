@@ -150,8 +150,7 @@ class OptimizationTest extends Balanced {
     for (String method : List.of("forward", "view_after", "linear")) {
       packed.call(scope, method, image(1, 16, 32));
     }
-    // Folding adds a bias, and two bits for each weight.
-    assertThat(packed.bytes() - plain.bytes()).isEqualTo(16 * 4 + 16 * 16 * 9 / 4);
+    assertThat(packed.bytes()).isEqualTo(plain.bytes());
     for (String name :
         List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight", "small.weight")) {
       Case.assertClose(
