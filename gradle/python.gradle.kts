@@ -44,6 +44,7 @@ mapOf(
     "RealPrograms" to "real_programs",
     "Packages" to "packages",
     "RealPackages" to "real_packages",
+    "Peers" to "peers",
 ).forEach { (name, script) ->
     val sources = listOf("$script.py", "networks.py", "reference.py", "requirements.txt")
     val version = sources.map { generator.resolve(it).readText() }.hashCode().toString()
@@ -54,3 +55,7 @@ mapOf(
         doLast { stamp.writeText(version) }
     }
 }
+tasks.named("exportPeers") { dependsOn("exportRealModels", "exportRealPrograms") }
+
+// Its one other dependency sends telemetry.
+python("installOpenVino", "-m", "pip", "install", "--quiet", "--no-deps", "openvino==2026.5.1")

@@ -1,4 +1,4 @@
-description = "Benchmarks against JavaCPP, DJL and stock libtorch"
+description = "Benchmarks against ONNX Runtime, OpenVINO, JavaCPP, DJL and stock libtorch"
 
 dependencies {
     implementation(project(":support"))
@@ -10,6 +10,7 @@ dependencies {
     listOf(libs.javacpp.pytorch, libs.javacpp.asProvider(), libs.javacpp.openblas).forEach {
         runtimeOnly(variantOf(it) { classifier("linux-x86_64") }) { isTransitive = false }
     }
+    implementation(libs.onnxruntime)
     implementation(libs.djl.engine)
     runtimeOnly(libs.djl.jni)
     runtimeOnly(libs.slf4j.nop)
@@ -28,12 +29,17 @@ val compileStock = tasks.register<Exec>("compileStock") {
     val source = file("src/main/cpp/stock.cpp")
     inputs.file(source)
     outputs.file(stock)
-    // At -O2, GCC 12 sees an out-of-bounds access that is not there in libtorch's intrusive_ptr.h.
     commandLine(
-        "g++", "-std=c++23", "-O2", "-Wall", "-Werror", "-Wno-array-bounds",
+        "g++", "-std=c++23", "-O2", "-Wall", "-Werror",
         "-isystem", "$libtorchHome/include", source, "-o", stock,
         "-L$libtorchHome/lib", "-Wl,-rpath,$libtorchHome/lib,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10",
     )
+}
+
+val limits = layout.buildDirectory.file("limits").get().asFile
+val compileLimits = tasks.register<Exec>("compileLimits") {
+    val source = file("src/main/cpp/limits.cpp")
+    commandLine("g++", "-std=c++23", "-O3", "-march=native", "-ffp-contract=fast", "-Wall", "-Werror", source, "-o", limits)
 }
 
 val fetchDjlLibtorch = tasks.register<Exec>("fetchDjlLibtorch") {
@@ -48,16 +54,21 @@ tasks.withType<JavaExec>().configureEach {
     systemProperty("project.root", rootDir)
     systemProperty("project.models", cache.resolve("models"))
     systemProperty("project.stock", stock)
+    systemProperty("project.limits", limits)
+    systemProperty("project.python", cache.resolve("python/bin/python"))
+    systemProperty("project.peers", findProperty("peers") ?: "")
+    jvmArgs("--enable-native-access=ALL-UNNAMED")
     args(listOfNotNull(findProperty("only")))
     setEnvironment(environment - setOf("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"))
+    environment("ORT_DISABLE_TELEMETRY", 1)
     // Without the first two, DJL contacts a cloud metadata address.
     environment("OPT_OUT_TRACKING" to true, "DJL_OFFLINE" to true, "DJL_CACHE_DIR" to djlHome.resolve("cache"))
     environment("PYTORCH_LIBRARY_PATH" to djlHome.resolve("lib"), "PYTORCH_VERSION" to "2.7.1", "PYTORCH_FLAVOR" to "cpu")
 }
 
 tasks.register<JavaExec>("bench") {
-    description = "Times whole requests against the peers. -Ponly=REGEX picks workloads."
-    dependsOn(":exportRealModels", ":exportRealPackages", compileStock, fetchDjlLibtorch)
+    description = "Times whole requests against the peers. -Ponly=REGEX picks workloads, and -Ppeers=REGEX peers."
+    dependsOn(":exportPeers", ":exportRealPackages", ":installOpenVino", compileStock, compileLimits, fetchDjlLibtorch)
     mainClass = "dev.torchscope.bench.PeerTable"
 }
 
@@ -69,7 +80,7 @@ tasks.register<JavaExec>("benchWide") {
 
 tasks.register<JavaExec>("benchNeighbour") {
     description = "Times calls beside one busy Java thread."
-    dependsOn(":exportRealModels")
+    dependsOn(":exportPeers")
     mainClass = "dev.torchscope.bench.NeighbourTable"
 }
 

@@ -1,7 +1,5 @@
 // The baseline: whole requests in bare C++ on stock libtorch, with its own allocator and settings.
-// Usage: stock MODEL THREADS ROUND ITERATIONS MILLISECONDS < requests, with one request a line: "float|tokens SIZE...".
-// Each thread works through the requests in turn, ROUND at a time. It prints the nanoseconds for one
-// in the median iteration.
+// It is a contestant, as Contestant.java describes.
 
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
@@ -10,6 +8,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <iostream>
 #include <iterator>
@@ -21,17 +20,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int WARM_UPS = 4;
-
-struct Request {
+struct Input {
   bool is_tokens;
   std::vector<int64_t> shape;
 };
+using Request = std::vector<Input>;
 
 const std::vector<float> floats(1 << 23, 0.5F);
 const std::vector<int64_t> ones(1 << 16, 1);
 
-at::Tensor input(const Request& request) {
+at::Tensor input(const Input& request) {
   auto tensor = at::empty(request.shape, request.is_tokens ? at::kLong : at::kFloat);
   const void* data = request.is_tokens ? static_cast<const void*>(ones.data()) : floats.data();
   std::memcpy(tensor.data_ptr(), data, tensor.nbytes());
@@ -54,45 +52,64 @@ Model load(const std::string& path) {
 
 std::vector<float> serve(const Model& model, const Request& request) {
   c10::InferenceMode inference;
-  std::vector<at::Tensor> inputs{input(request)};
-  if (request.is_tokens) inputs.push_back(input(request));
+  std::vector<at::Tensor> inputs;
+  std::ranges::transform(request, std::back_inserter(inputs), input);
   auto output = model(std::move(inputs)).contiguous();
   return {output.data_ptr<float>(), output.data_ptr<float>() + output.numel()};
+}
+
+Request parse(const std::string& line) {
+  Request request;
+  std::istringstream inputs(line);
+  for (std::string text, kind; std::getline(inputs, text, ',');) {
+    std::istringstream words(text);
+    words >> kind;
+    request.push_back({kind == "tokens", {std::istream_iterator<int64_t>(words), {}}});
+  }
+  return request;
+}
+
+double nanos_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 6) return 2;
-  const auto model = load(argv[1]);
-  const int threads = std::stoi(argv[2]), round = std::stoi(argv[3]), iterations = std::stoi(argv[4]);
-  const std::chrono::milliseconds iteration(std::stoi(argv[5]));
+  const int callers = std::stoi(argv[3]), round = std::stoi(argv[4]);
   std::vector<Request> requests;
-  for (std::string line, kind; std::getline(std::cin, line);) {
-    std::istringstream words(line);
-    words >> kind;
-    requests.push_back({kind == "tokens", {std::istream_iterator<int64_t>(words), {}}});
-  }
+  for (std::string line; std::getline(std::cin, line) && !line.empty();) requests.push_back(parse(line));
 
-  std::vector<double> nanos(threads);
-  auto work = [&](int thread) {
-    size_t next = 0;
-    std::vector<double> times;
-    for (int turn = -WARM_UPS; turn < iterations; turn++) {
+  serve(load(argv[1]), {{false, {16}}});
+  auto start = Clock::now();
+  const auto model = load(argv[2]);
+  const double loading = nanos_since(start);
+  start = Clock::now();
+  std::vector<float> output;
+  for (int call = 0; call < 3; call++) output = serve(model, requests[0]);
+  const double first_calls = nanos_since(start);
+  auto add_magnitude = [](double sum, float value) { return sum + std::abs(value); };
+  std::cout << std::ranges::fold_left(output, 0.0, add_magnitude) << " " << loading << " " << first_calls << std::endl;
+
+  std::vector<size_t> served(callers);
+  for (double millis; std::cin >> millis;) {
+    std::vector<double> nanos(callers);
+    auto call = [&](int caller) {
       const auto start = Clock::now();
-      const size_t first = next;
-      while (Clock::now() - start < iteration) {
+      size_t next = served[caller];
+      while (nanos_since(start) < millis * 1e6) {
         for (int i = 0; i < round; i++) serve(model, requests[next++ % requests.size()]);
       }
-      const std::chrono::duration<double, std::nano> taken = Clock::now() - start;
-      if (turn >= 0) times.push_back(taken.count() / (next - first));
+      nanos[caller] = nanos_since(start) / (next - served[caller]);
+      served[caller] = next;
+    };
+    {
+      // The first caller is always this thread, which keeps its OpenMP team.
+      std::vector<std::jthread> others;
+      for (int caller = 1; caller < callers; caller++) others.emplace_back(call, caller);
+      call(0);
     }
-    std::ranges::sort(times);
-    nanos[thread] = times[times.size() / 2];
-  };
-  {
-    std::vector<std::jthread> callers;
-    for (int thread = 0; thread < threads; thread++) callers.emplace_back(work, thread);
+    std::cout << std::reduce(nanos.begin(), nanos.end()) / callers << std::endl;
   }
-  std::cout << std::accumulate(nanos.begin(), nanos.end(), 0.0) / threads << "\n";
 }

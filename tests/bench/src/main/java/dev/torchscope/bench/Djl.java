@@ -34,10 +34,15 @@ final class Djl implements NoBatchifyTranslator<Request, float[]> {
   @Override
   public NDList processInput(TranslatorContext context, Request request) {
     NDManager manager = context.getNDManager();
-    Shape shape = new Shape(request.shape);
-    return request.floats != null
-        ? new NDList(manager.create(request.floats, shape))
-        : new NDList(manager.create(request.tokens, shape), manager.create(request.tokens, shape));
+    NDList inputs = new NDList();
+    for (Request.Input input : request.inputs()) {
+      Shape shape = new Shape(input.shape);
+      inputs.add(
+          input.isTokens()
+              ? manager.create(input.tokens, shape)
+              : manager.create(input.floats, shape));
+    }
+    return inputs;
   }
 
   @Override

@@ -26,12 +26,14 @@ final class JavaCpp {
   static float[] serve(List<JitModule> chain, Request request) {
     try (PointerScope scope = new PointerScope();
         InferenceMode inference = new InferenceMode(true)) {
-      IValueVector inputs =
-          request.floats != null
-              ? new IValueVector(new IValue(Tensor.create(request.floats, request.shape)))
-              : new IValueVector(
-                  new IValue(Tensor.create(request.tokens, request.shape)),
-                  new IValue(Tensor.create(request.tokens, request.shape)));
+      IValueVector inputs = new IValueVector();
+      for (Request.Input input : request.inputs()) {
+        inputs.push_back(
+            new IValue(
+                input.isTokens()
+                    ? Tensor.create(input.tokens, input.shape)
+                    : Tensor.create(input.floats, input.shape)));
+      }
       IValue result = chain.get(0).forward(inputs);
       for (int i = 1; i < chain.size(); i++) {
         result = chain.get(i).forward(new IValueVector(result));

@@ -19,9 +19,9 @@ public final class NeighbourTable {
     for (Workload workload :
         List.of(
             Workload.IMAGE_512, Workload.RESNET_1, Workload.MINILM_1X32, Workload.MINILM_8X128)) {
-      try (TorchModel model = TorchModel.load(workload.model());
+      try (TorchModel model = TorchModel.load(Library.TORCHSCOPE.file(workload).orElseThrow());
           TensorScope scope = TensorScope.open()) {
-        Object[] arguments = workload.requests().get(0).arguments(scope);
+        Object[] arguments = Request.parse(workload.requests().getFirst()).arguments(scope);
         Runnable call = () -> model.forward(scope, arguments).close();
         time(call, new ArrayList<>());
         List<Long> idle = new ArrayList<>();
@@ -33,7 +33,7 @@ public final class NeighbourTable {
         double usual = percentile(idle, 50);
         System.out.printf(
             "| %s | %s | %s | %s |%n",
-            workload,
+            workload.title(),
             PeerTable.time(usual),
             PeerTable.ratio(percentile(beside, 50) / usual),
             PeerTable.ratio(percentile(beside, 90) / usual));

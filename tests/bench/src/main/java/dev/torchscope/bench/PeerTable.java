@@ -1,153 +1,162 @@
 package dev.torchscope.bench;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
+import static dev.torchscope.bench.Library.CPP;
+import static dev.torchscope.bench.Library.DJL;
+import static dev.torchscope.bench.Library.JAVACPP;
+import static dev.torchscope.bench.Library.ONNX_RUNTIME;
+import static dev.torchscope.bench.Library.OPENVINO;
+import static dev.torchscope.bench.Library.TORCHSCOPE;
+import static dev.torchscope.bench.Library.TORCHSCOPE_SCRIPT;
 
 import java.io.IOException;
-import java.io.PrintStream;
-import java.util.Arrays;
-import java.util.EnumMap;
+import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import java.util.Map;
-import java.util.Objects;
-import java.util.concurrent.TimeUnit;
+import java.util.Set;
+import java.util.function.Predicate;
 import java.util.regex.Pattern;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import org.openjdk.jmh.annotations.Mode;
-import org.openjdk.jmh.runner.Runner;
-import org.openjdk.jmh.runner.RunnerException;
-import org.openjdk.jmh.runner.options.ChainedOptionsBuilder;
-import org.openjdk.jmh.runner.options.OptionsBuilder;
-import org.openjdk.jmh.runner.options.TimeValue;
-import org.openjdk.jmh.runner.options.VerboseMode;
 
-/** Prints a Markdown table of times and ratios. Takes a pattern for the rows. */
+/** Prints Markdown tables of times and ratios. Takes a pattern for the rows. */
 public final class PeerTable {
-  private static final List<Workload> STARTS = List.of(Workload.RESNET_1, Workload.MINILM_1X32);
-  private static final int ITERATIONS = 7;
-  private static final TimeValue ITERATION = TimeValue.milliseconds(500);
+  /** Every third architecture. Nothing has been profiled or tuned on them. */
+  private static final Set<String> HELD_OUT =
+      Set.of("albert", "bert", "convnext_atto", "llama", "shufflenet_v2_x0_5", "vit", "wav2vec2");
 
-  private PeerTable() {}
+  private final Predicate<String> isWanted;
+  private final List<Library> libraries;
+  private final double operationsPerSecond;
+  private final double bytesPerSecond;
+
+  private PeerTable(String rows, String peers) throws IOException {
+    isWanted = finds(rows);
+    libraries =
+        Stream.of(Library.values())
+            .filter(each -> each == TORCHSCOPE || finds(peers).test(each.name()))
+            .toList();
+    try (Contestant limits =
+        new Contestant(List.of(System.getProperty("project.limits")), List.of())) {
+      double[] both = limits.reply();
+      operationsPerSecond = both[0];
+      bytesPerSecond = both[1];
+    }
+    System.out.printf(
+        Locale.ROOT,
+        "The limits are %.0f GFLOP/s, and %.1f GB/s from main memory.%n",
+        operationsPerSecond / 1e9,
+        bytesPerSecond / 1e9);
+  }
 
   public static void main(String[] args) throws Exception {
-    Pattern only = Pattern.compile(args.length == 0 ? "" : args[0], Pattern.CASE_INSENSITIVE);
-    System.out.println(
-        "| Work | torchscope | JavaCPP | JavaCPP, noPointerGC | DJL | bare C++ | Fastest default"
-            + " peer ÷ ours | C++ ÷ ours |");
-    System.out.println("|---|--:|--:|--:|--:|--:|--:|--:|");
-    for (Workload workload : Workload.values()) {
-      if (only.matcher(workload.name()).find()) {
-        row(workload.name(), "steady", workload, stock(workload));
+    PeerTable table =
+        new PeerTable(args.length == 0 ? "" : args[0], System.getProperty("project.peers"));
+    table.services();
+    table.architectures("Tuned", false);
+    table.architectures("Held out", true);
+  }
+
+  private void services() throws IOException, InterruptedException {
+    List<String> columns = new ArrayList<>(List.of("Work"));
+    libraries.forEach(library -> columns.add(library.title));
+    columns.addAll(
+        List.of(
+            "ONNX Runtime or OpenVINO ÷ ours",
+            "JavaCPP or DJL ÷ ours",
+            "C++ ÷ ours",
+            "TorchScript ÷ archive",
+            "Arithmetic",
+            "Bandwidth"));
+    heading(columns);
+    for (Workload workload : Workload.services()) {
+      if (isWanted.test(workload.title())) {
+        Race race = Race.steady(workload, libraries);
+        service(workload.title(), race, shares(workload, race));
       }
     }
-    for (String phase : List.of("loading", "firstThreeCalls")) {
-      for (Workload workload : STARTS) {
-        if (only.matcher(phase).find()) {
-          row(phase + " " + workload, phase, workload, Double.NaN);
-        }
+    for (Workload workload : List.of(Workload.RESNET_1, Workload.MINILM_1X32)) {
+      String title = "Loading and three calls: " + workload.title();
+      if (isWanted.test(title)) {
+        service(title, Race.start(workload, libraries), List.of("", ""));
       }
     }
   }
 
-  private static void row(String title, String benchmark, Workload workload, double stock) {
-    Map<Library, Double> nanos = new EnumMap<>(Library.class);
-    for (Library library : Library.values()) {
-      // The peers are written for TorchScript.
-      boolean runs = library == Library.TORCHSCOPE || !workload.isPackage();
-      nanos.put(library, runs ? measure(benchmark, workload, library) : Double.NaN);
-    }
-    double ours = nanos.getOrDefault(Library.TORCHSCOPE, Double.NaN);
-    double fastest =
-        Stream.of(Library.JAVACPP, Library.DJL)
-            .mapToDouble(nanos::get)
-            .filter(Double::isFinite)
-            .min()
-            .orElse(Double.NaN);
-    String times =
-        nanos.values().stream()
-            .map(each -> each.isNaN() ? "did not run" : time(each))
-            .collect(Collectors.joining(" | "));
-    System.out.printf(
-        "| %s | %s | %s | %s | %s |%n",
-        title,
-        times,
-        Double.isNaN(stock) ? "" : time(stock),
-        ratio(fastest / ours),
-        ratio(stock / ours));
+  private void service(String title, Race race, List<String> shares) {
+    List<String> cells = new ArrayList<>(List.of(title));
+    libraries.forEach(library -> cells.add(time(race.median(library))));
+    cells.add(ratio(race.ratio(TORCHSCOPE, ONNX_RUNTIME, OPENVINO)));
+    cells.add(ratio(race.ratio(TORCHSCOPE, JAVACPP, DJL)));
+    cells.add(ratio(race.ratio(TORCHSCOPE, CPP)));
+    cells.add(ratio(race.ratio(TORCHSCOPE, TORCHSCOPE_SCRIPT)));
+    cells.addAll(shares);
+    row(cells);
   }
 
-  /** The median for one request, in nanoseconds, or NaN if the library cannot run it. */
-  private static double measure(String benchmark, Workload workload, Library library) {
-    ChainedOptionsBuilder options =
-        new OptionsBuilder()
-            .include("RequestBenchmark." + benchmark)
-            .param("workload", workload.name())
-            .param("library", library.name())
-            .threads(workload.threads)
-            .timeUnit(TimeUnit.NANOSECONDS)
-            .jvmArgsAppend("-Xms2g", "-Xmx4g", "-XX:+AlwaysPreTouch")
-            .shouldFailOnError(true)
-            .verbosity(VerboseMode.SILENT);
-    if (benchmark.equals("steady")) {
-      // The JIT compiler needs seconds when the callers leave it no processor.
-      options.mode(Mode.AverageTime).forks(1).warmupTime(TimeValue.seconds(1));
-      options.warmupIterations(workload.isTiny() ? 6 : 3);
-      options.measurementIterations(ITERATIONS).measurementTime(ITERATION);
-    } else {
-      options
-          .mode(Mode.SingleShotTime)
-          .forks(ITERATIONS)
-          .warmupIterations(0)
-          .measurementIterations(1);
-    }
-    try {
-      return new Runner(options.build())
-              .runSingle()
-              .getPrimaryResult()
-              .getStatistics()
-              .getPercentile(50)
-          / workload.round();
-    } catch (RunnerException failure) {
-      System.err.println(
-          library
-              + " did not run "
-              + workload
-              + ": "
-              + Arrays.toString(
-                  Objects.requireNonNullElse(failure.getCause(), failure).getSuppressed()));
-      return Double.NaN;
-    }
-  }
-
-  private static double stock(Workload workload) throws IOException, InterruptedException {
-    // The tiniest calls go in rounds, so that reading the clock does not count.
-    int round = workload.isTiny() ? 1000 : workload.round();
-    Process process =
-        new ProcessBuilder(
-                System.getProperty("project.stock"),
-                workload.model().toString(),
-                "" + workload.threads,
-                "" + round,
-                "" + ITERATIONS,
-                "" + ITERATION.convertTo(TimeUnit.MILLISECONDS))
-            .redirectError(ProcessBuilder.Redirect.INHERIT)
-            .start();
-    try (PrintStream requests = new PrintStream(process.getOutputStream(), false, UTF_8)) {
-      for (long[] shape : workload.shapes()) {
-        requests.println(
-            (workload.takesTokens() ? "tokens " : "float ")
-                + Arrays.toString(shape).replaceAll("[^\\d ]", ""));
+  private void architectures(String group, boolean isHeldOut)
+      throws IOException, InterruptedException {
+    heading(
+        List.of(
+            group,
+            TORCHSCOPE.title,
+            ONNX_RUNTIME.title,
+            OPENVINO.title,
+            "Faster peer ÷ ours",
+            "Arithmetic",
+            "Bandwidth"));
+    List<Double> ratios = new ArrayList<>();
+    for (Workload workload : Workload.architectures()) {
+      if (HELD_OUT.contains(workload.title()) == isHeldOut
+          && isWanted.test(group + ": " + workload.title())) {
+        Race race = Race.steady(workload, libraries);
+        ratios.add(race.ratio(TORCHSCOPE, ONNX_RUNTIME, OPENVINO));
+        List<String> cells = new ArrayList<>(List.of(workload.title()));
+        Stream.of(TORCHSCOPE, ONNX_RUNTIME, OPENVINO)
+            .forEach(each -> cells.add(time(race.median(each))));
+        cells.add(ratio(ratios.getLast()));
+        cells.addAll(shares(workload, race));
+        row(cells);
       }
     }
-    String output = new String(process.getInputStream().readAllBytes(), UTF_8);
-    return process.waitFor() == 0 ? Double.parseDouble(output) : Double.NaN;
+    double mean = Math.exp(ratios.stream().mapToDouble(Math::log).average().orElse(Double.NaN));
+    row(List.of("Geometric mean", "", "", "", ratio(mean), "", ""));
+  }
+
+  /** The least time for the products, and for reading the weights, as shares of ours. */
+  private List<String> shares(Workload workload, Race race) throws IOException {
+    Path archive = TORCHSCOPE.file(workload).orElseThrow();
+    List<String> round = workload.requests().stream().limit(workload.round()).toList();
+    try (Contestant counter =
+        new Contestant(Library.python("least_work.py"), round, archive, workload.steps())) {
+      double[] work = counter.reply();
+      double seconds = race.median(TORCHSCOPE) / 1e9 / workload.callers();
+      return Stream.of(work[0] / operationsPerSecond, work[1] / bytesPerSecond)
+          .map(least -> String.format(Locale.ROOT, "%.0f%%", 100 * least / seconds))
+          .toList();
+    }
+  }
+
+  private static Predicate<String> finds(String pattern) {
+    return Pattern.compile(pattern, Pattern.CASE_INSENSITIVE).asPredicate();
+  }
+
+  private static void heading(List<String> columns) {
+    IO.println();
+    row(columns);
+    IO.println("|---|" + "--:|".repeat(columns.size() - 1));
+  }
+
+  private static void row(List<String> cells) {
+    IO.println("| " + String.join(" | ", cells) + " |");
   }
 
   static String time(double nanos) {
+    if (Double.isNaN(nanos)) {
+      return "";
+    }
     return nanos < 1e6
         ? String.format(Locale.ROOT, "%.2f µs", nanos / 1e3)
-        : String.format(Locale.ROOT, "%.1f ms", nanos / 1e6);
+        : String.format(Locale.ROOT, nanos < 1e7 ? "%.2f ms" : "%.1f ms", nanos / 1e6);
   }
 
   static String ratio(double ratio) {

@@ -2,34 +2,52 @@ package dev.torchscope.bench;
 
 import dev.torchscope.TensorScope;
 import java.util.Arrays;
+import java.util.List;
+import java.util.stream.Collectors;
 import java.util.stream.LongStream;
-import org.jspecify.annotations.Nullable;
 
-/** The arrays of one request: one of floats, or token ids that also serve as their mask. */
-final class Request {
-  final long[] shape;
-  final float @Nullable [] floats;
-  final long[] tokens;
+/** The arrays of one request. As text it is like {@code tokens 1 32,floats 1 3 224 224}. */
+record Request(List<Input> inputs) {
+  /** One of its arrays is empty. Tokens are all 1, so they also serve as a mask. */
+  static final class Input {
+    final long[] shape;
+    final float[] floats;
+    final long[] tokens;
 
-  private Request(long[] shape, float @Nullable [] floats, long[] tokens) {
-    this.shape = shape;
-    this.floats = floats;
-    this.tokens = tokens;
+    private Input(String text) {
+      String[] words = text.split(" ", -1);
+      shape = Arrays.stream(words).skip(1).mapToLong(Long::parseLong).toArray();
+      int count = Math.toIntExact(LongStream.of(shape).reduce(1, Math::multiplyExact));
+      tokens = new long[words[0].equals("tokens") ? count : 0];
+      floats = new float[count - tokens.length];
+      Arrays.fill(tokens, 1);
+      Arrays.fill(floats, 0.5f);
+    }
+
+    boolean isTokens() {
+      return tokens.length > 0;
+    }
+  }
+
+  static Request parse(String text) {
+    return new Request(Arrays.stream(text.split(",", -1)).map(Input::new).toList());
+  }
+
+  static String describe(boolean isTokens, long... shape) {
+    return LongStream.of(shape)
+        .mapToObj(Long::toString)
+        .collect(Collectors.joining(" ", isTokens ? "tokens " : "floats ", ""));
   }
 
   Object[] arguments(TensorScope scope) {
-    return floats != null
-        ? new Object[] {scope.tensor(floats, shape)}
-        : new Object[] {scope.tensor(tokens, shape), scope.tensor(tokens, shape)};
-  }
-
-  static Request of(boolean isTokens, long[] shape) {
-    int count = Math.toIntExact(LongStream.of(shape).reduce(1, Math::multiplyExact));
-    if (isTokens) {
-      return new Request(shape, null, LongStream.generate(() -> 1).limit(count).toArray());
+    Object[] arguments = new Object[inputs.size()];
+    for (int i = 0; i < arguments.length; i++) {
+      Input input = inputs.get(i);
+      arguments[i] =
+          input.isTokens()
+              ? scope.tensor(input.tokens, input.shape)
+              : scope.tensor(input.floats, input.shape);
     }
-    float[] floats = new float[count];
-    Arrays.fill(floats, 0.5f);
-    return new Request(shape, floats, new long[0]);
+    return arguments;
   }
 }

@@ -90,8 +90,8 @@ public final class SoakChart {
     while (running.get()) {
       JavaCpp.serve(
           chain,
-          Request.of(
-              false, new long[] {1, 4, random.nextInt(768, 1280), random.nextInt(768, 1280)}));
+          Request.parse(
+              Request.describe(false, 1, 4, random.nextInt(768, 1280), random.nextInt(768, 1280))));
     }
   }
 
