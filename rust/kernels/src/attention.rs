@@ -7,10 +7,10 @@ use crate::floats::Output;
 use crate::isa::{Isa, MOST_LANES, dispatch, vectorized};
 use crate::matmul::multiply;
 use crate::panels::Panels;
-use crate::product::rows_at;
-use crate::softmax::{self, softmax_row};
+use crate::product::Rows;
+use crate::softmax::{self, normalize};
 use crate::strided::{Matrix, Strided, Target, offset_of};
-use crate::vector::for_each_vector;
+use crate::vector::{Vector, for_each_vector};
 
 /// The queries whose scores are held at once.
 const BLOCK: usize = 24;
@@ -29,10 +29,13 @@ pub struct Attention<'a> {
     pub keys: Strided<'a>,
     pub values: Strided<'a>,
     pub scale: f32,
-    /// A row for each query, whose columns are consecutive or all the same.
+    /// A row for each query, whose columns are consecutive.
     pub mask: Option<Strided<'a>>,
     /// Each query sees the keys up to its own position.
     pub is_causal: bool,
+    /// Then it takes no values from past the block of this many keys that it is in. That matters only
+    /// for those that are not finite.
+    pub key_block: usize,
     /// Whether a query that sees no key gives 0, and not NaN.
     pub allows_masked_rows: bool,
 }
@@ -84,31 +87,24 @@ impl Attention<'_> {
             );
             let (output, row_stride) =
                 (output.skip(offset_of(head, self.heads, strides)), strides[self.heads.len()]);
-            for start in (first..self.query_count.min(first + part)).step_by(BLOCK) {
-                let count = BLOCK.min(self.query_count - start);
-                let rows = rows_at(0..count, queries.row_stride, stride);
-                multiply(
-                    simd,
-                    queries.starting_at(start, 0).data,
-                    &rows,
-                    keys,
-                    *packed_keys,
-                    scores,
-                );
-                self.weigh(simd, start..start + count, mask, scores, stride);
-                multiply(
-                    simd,
-                    *scores,
-                    &rows_at(0..count, stride, row_stride),
-                    values,
-                    *packed_values,
-                    output.skip(start * row_stride),
-                );
+            let (mut start, last) = (first, self.query_count.min(first + part));
+            while start < last {
+                let block_end = (start / self.key_block + 1).saturating_mul(self.key_block);
+                let end = last.min(start + BLOCK).min(block_end);
+                let [scored, mixed] =
+                    [end, block_end].map(|count| if self.is_causal { count.min(self.key_count) } else { self.key_count });
+                let rows = Rows::at(0..end - start, queries.row_stride, stride);
+                let left = queries.starting_at(start, 0).data;
+                multiply(simd, left, &rows, keys, *packed_keys, [self.width, scored], scores);
+                self.weigh(simd, start..end, mask, scores, [stride, mixed]);
+                let (rows, output) = (Rows::at(0..end - start, stride, row_stride), output.skip(start * row_stride));
+                multiply(simd, *scores, &rows, values, *packed_values, [mixed, self.value_width], output);
+                start = end;
             }
         })
     }
 
-    /// Turns the scores of some queries into weights.
+    /// Turns the scores of some queries into weights for the first `len` keys.
     #[inline(never)]
     fn weigh<S: Isa>(
         &self,
@@ -116,31 +112,37 @@ impl Attention<'_> {
         queries: Range<usize>,
         mask: Option<Matrix>,
         scores: Output,
-        stride: usize,
+        [stride, len]: [usize; 2],
     ) {
-        let (len, scale) = (self.key_count, self.scale);
+        let scale = self.scale;
         vectorized!(simd, {
+            let mut largest = [0.0; BLOCK];
             for (row, query) in queries.clone().enumerate() {
                 let scores = scores.part(row * stride, len);
-                let seen = if self.is_causal { query + 1 } else { usize::MAX };
-                let mask = mask.map(|mask| mask.starting_at(query, 0));
-                for_each_vector!(S, len, |at, count| {
+                let seen = if self.is_causal { len.min(query + 1) } else { len };
+                let terms = mask.map(|mask| mask.starting_at(query, 0).data.part(0, len));
+                let mut most = Vector::splat(simd, f32::NEG_INFINITY);
+                for_each_vector!(S, seen, |at, count| {
                     let mut score = scores.load(simd, at, count) * scale;
-                    match mask {
-                        Some(mask) if mask.column_stride == 0 => score = score + mask.data.get(0),
-                        Some(mask) => score = score + mask.data.load(simd, at, count),
-                        None => {}
+                    if let Some(terms) = terms {
+                        score = score + terms.load(simd, at, count);
                     }
-                    scores.store(
-                        at,
-                        count,
-                        score.first_lanes_or(seen.saturating_sub(at), f32::NEG_INFINITY),
-                    );
+                    score = score.first_lanes_or(count, f32::NEG_INFINITY);
+                    scores.store(at, len - at, score);
+                    most = most.max(score);
                 });
+                let most = most.largest_lane();
+                largest[row] = if self.allows_masked_rows && most == f32::NEG_INFINITY { 0.0 } else { most };
             }
-            for row in 0..queries.len() {
+            // A loop of its own lets the rows' long chains of dependent steps overlap.
+            for (row, query) in queries.clone().enumerate() {
+                let seen = if self.is_causal { len.min(query + 1) } else { len };
                 let scores = scores.part(row * stride, len);
-                softmax_row(simd, *scores, scores, self.allows_masked_rows);
+                normalize::<S, false>(simd, *scores.part(0, seen), largest[row], scores);
+                let unseen = scores.skip(seen);
+                for_each_vector!(S, len - seen, |at, count| {
+                    unseen.store(at, count, Vector::splat(simd, 0.0))
+                });
             }
         });
     }
@@ -179,6 +181,7 @@ mod tests {
             let attention = Attention {
                 heads: &[heads], query_count, key_count, width, value_width, queries: queries.strided(), keys: keys.strided(),
                 values: values.strided(), scale: 0.5, mask: has_mask.then(|| mask.strided()), is_causal, allows_masked_rows,
+                key_block: 32,
             };
             let strides = &[query_count * value_width, value_width, 1];
             assert_close(&on_every_context(expected.len(), |context, data| attention.run(context, Target { data, strides })), &expected, 1e-5);

@@ -70,7 +70,7 @@ impl Context {
         floats: usize,
         work: impl Fn(usize, Output) + Sync,
     ) -> Result {
-        let each = floats.next_multiple_of(MOST_LANES);
+        let each = floats.checked_next_multiple_of(MOST_LANES).unwrap_or(usize::MAX);
         let mut buffer = scratch(each.saturating_mul(self.threads_for(pieces)))?;
         let all = Output::from(&mut *buffer);
         self.share_out(pieces, &|piece, rank| work(piece, all.part(rank * each, each)))

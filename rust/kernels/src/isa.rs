@@ -77,20 +77,16 @@ pub(crate) trait Isa: Simd {
     #[inline(always)]
     fn prefetch(self, _address: *const f32) {}
 
-    /// `value * 2^exponent`, for a whole exponent from -250 to 250.
+    /// `first` where it is the greater, and otherwise `second`, which may be NaN.
     #[inline(always)]
-    fn times_power_of_two(self, value: Self::f32s, exponent: Self::f32s) -> Self::f32s {
-        // Adding 1.5 * 2^23 leaves a whole number in the low bits. Two factors reach past 2^127.
-        let magic = self.splat_f32s(12_582_912.0 + 127.0);
-        let first = self.mul_add_f32s(exponent, self.splat_f32s(0.5), magic);
-        let second = self.add_f32s(self.sub_f32s(exponent, self.sub_f32s(first, magic)), magic);
-        let mut value = value;
-        for biased in [first, second] {
-            let bits =
-                self.wrapping_dyn_shl_u32s(self.transmute_u32s_f32s(biased), self.splat_u32s(23));
-            value = self.mul_f32s(value, self.transmute_f32s_u32s(bits));
-        }
-        value
+    fn greater_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(second, first), first, second)
+    }
+
+    /// `first` where it is the lesser, and otherwise `second`, which may be NaN.
+    #[inline(always)]
+    fn lesser_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(first, second), first, second)
     }
 
     /// Loads fewer floats than a vector has, and zeros.
@@ -147,8 +143,13 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn times_power_of_two(self, value: Self::f32s, exponent: Self::f32s) -> Self::f32s {
-            cast(self.avx512f._mm512_scalef_ps(cast(value), cast(exponent)))
+        fn greater_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+            cast(self.avx512f._mm512_max_ps(cast(first), cast(second)))
+        }
+
+        #[inline(always)]
+        fn lesser_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+            cast(self.avx512f._mm512_min_ps(cast(first), cast(second)))
         }
     }
 
@@ -170,6 +171,16 @@ mod x86 {
         #[inline(always)]
         fn prefetch(self, address: *const f32) {
             self.sse._mm_prefetch::<_MM_HINT_T1>(address.cast());
+        }
+
+        #[inline(always)]
+        fn greater_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+            cast(self.avx._mm256_max_ps(cast(first), cast(second)))
+        }
+
+        #[inline(always)]
+        fn lesser_or(self, first: Self::f32s, second: Self::f32s) -> Self::f32s {
+            cast(self.avx._mm256_min_ps(cast(first), cast(second)))
         }
     }
 }

@@ -12,6 +12,7 @@ mod copy;
 mod epilogue;
 mod floats;
 mod isa;
+mod layer_product;
 mod linear;
 mod math;
 mod matmul;
@@ -27,6 +28,7 @@ mod strided;
 mod team;
 #[cfg(test)]
 mod testing;
+mod tile;
 mod vector;
 mod weights;
 mod window;

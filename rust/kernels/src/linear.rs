@@ -3,7 +3,8 @@
 use crate::context::{Context, Result};
 use crate::epilogue::Epilogue;
 use crate::isa::dispatch;
-use crate::product::{LayerProduct, Segment, rows_at};
+use crate::layer_product::LayerProduct;
+use crate::product::{Rows, Segment};
 use crate::strided::Matrix;
 use crate::weights::Weights;
 
@@ -25,7 +26,7 @@ pub fn linear(
         epilogue,
         output: output.into(),
     };
-    let locate = |rows| rows_at(rows, input.row_stride, shape.outputs);
+    let locate = |rows| Rows::at(rows, input.row_stride, shape.outputs);
     dispatch!(context.instruction_set, simd => product.run(simd, context, locate))
 }
 

@@ -5,7 +5,7 @@ use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch};
 use crate::panels::Panels;
-use crate::product::{MOST_ROWS, Product, Row, Segment, cycles, rows_at};
+use crate::product::{MOST_ROWS, Product, Rows, Segment, cycles};
 use crate::strided::Strided;
 
 /// Multiplies each matrix of `left`, whose columns must be consecutive, by the same one of `right`.
@@ -43,30 +43,32 @@ fn run<S: Isa>(
         let (own, left) = (Panels::new(simd, depth, width), left.matrix(batch, index));
         own.pack(simd, right.matrix(batch, index).starting_at(0, column), room);
         for row in (first..rows.min(first + PIECE_ROWS)).step_by(MOST_ROWS) {
-            let places = rows_at(row..rows.min(row + MOST_ROWS), left.row_stride, columns);
+            let places = Rows::at(row..rows.min(row + MOST_ROWS), left.row_stride, columns);
             multiply(
                 simd,
                 left.data,
                 &places,
                 own,
                 *room,
+                [depth, width],
                 output.skip(index * rows * columns + column),
             );
         }
     })
 }
 
-/// Some rows times all of a packed matrix.
+/// Some rows times the first `depth` rows of a packed matrix, for at least its first `columns`.
 pub(crate) fn multiply<S: Isa>(
     simd: S,
     left: Floats,
-    rows: &[Row],
+    rows: &Rows,
     panels: Panels,
     packed: Floats,
+    [depth, columns]: [usize; 2],
     output: Output,
 ) {
-    let segments = &Segment::whole(panels.depth);
-    for panel in (0..panels.count()).map(|index| panels.get(packed, index)) {
+    let segments = &Segment::whole(depth);
+    for panel in (0..columns.div_ceil(panels.width)).map(|index| panels.get(packed, index)) {
         Product {
             left,
             segments,

@@ -7,25 +7,48 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::context::{Context, Pieces, Result};
-use crate::epilogue::{Epilogue, Finish};
+use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, vectorized};
 use crate::panels::Panel;
-use crate::strided::Block;
-use crate::vector::Vector;
-use crate::weights::Weights;
+use crate::tile::{Row, Tile};
 
 /// The most rows in one piece of work. It is a multiple of every tile's height.
 pub(crate) const MOST_ROWS: usize = 96;
 /// So many rows of a panel stay in the second-level cache, beside the left side's.
 const PASS_DEPTH: usize = 1024;
+/// The terms in one turn of the innermost loop.
+const UNROLL: usize = 4;
+/// The floats in a cache line.
+const LINE: usize = 16;
 
-/// Where one row's terms start in the left side, and where its results go.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Row {
-    pub left: usize,
-    pub output: usize,
+/// Some rows of a product.
+pub(crate) struct Rows {
+    places: SmallVec<Row, MOST_ROWS>,
+    /// The last start in the left side, against which bounds are checked.
+    furthest: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub fn new(count: usize, mut locate: impl FnMut(usize) -> Row) -> Self {
+        let mut rows = Self { places: SmallVec::new(), furthest: 0 };
+        rows.places.resize(count, Row::default());
+        for (index, place) in rows.places.iter_mut().enumerate() {
+            *place = locate(index);
+            rows.furthest = rows.furthest.max(place.left);
+        }
+        rows
+    }
+
+    /// The rows of two matrices, at these strides.
+    pub fn at(rows: Range<usize>, left: usize, output: usize) -> Self {
+        Self::new(rows.len(), |row| Row { left: (rows.start + row) * left, output: (rows.start + row) * output })
+    }
+
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
 }
 
 /// Terms that are consecutive in the left side, and the row of the panel that the first one meets.
@@ -67,14 +90,14 @@ pub(crate) struct Product<'a> {
     pub resumes: bool,
 }
 
-/// The rows of two matrices, at these strides.
-pub(crate) fn rows_at(rows: Range<usize>, left: usize, output: usize) -> SmallVec<Row, MOST_ROWS> {
-    rows.map(|row| Row { left: row * left, output: row * output }).collect()
-}
-
 impl Product<'_> {
     #[inline(never)]
-    pub fn run<S: Isa>(&self, simd: S, rows: &[Row]) {
+    pub fn run<S: Isa>(&self, simd: S, rows: &Rows) {
+        // The innermost loop reads without checks of its own.
+        for segment in self.segments {
+            self.left.part(rows.furthest + segment.left, segment.len);
+            self.panel.data.part(segment.panel_row * self.panel.width, segment.len * self.panel.width);
+        }
         let (mut rest, mut resumes) = (self.segments, self.resumes);
         loop {
             let (mut depth, mut count) = (0, 0);
@@ -84,7 +107,7 @@ impl Product<'_> {
             let segments;
             (segments, rest) = rest.split_at(count);
             let finish = if rest.is_empty() { self.finish } else { &Finish::NOTHING };
-            Product { segments, finish, resumes, ..*self }.pass(simd, rows, depth);
+            Product { segments, finish, resumes, ..*self }.pass(simd, &rows.places, depth);
             if rest.is_empty() {
                 return;
             }
@@ -94,74 +117,88 @@ impl Product<'_> {
 
     #[inline(always)]
     fn pass<S: Isa>(&self, simd: S, rows: &[Row], depth: usize) {
-        let vectors = self.panel.width.div_ceil(S::LANES);
+        let (width, vectors) = (self.panel.width, self.panel.width.div_ceil(S::LANES));
         // A narrow tile is taller, so that it has enough sums to keep the multipliers busy.
         let height = if vectors * 2 <= S::TILE_VECTORS { 8 } else { 6 };
+        // For the same reason, a very short last tile evens out with the one before it.
+        let (tiles, left_over) = (rows.len().div_ceil(height), rows.len() % height);
+        let last = if tiles > 1 && (1..height - 2).contains(&left_over) { height + left_over } else { left_over };
+        let (full, last) = rows.split_at(rows.len() - last);
+        let (second_last, last) = last.split_at(if last.len() > height { last.len() / 2 } else { 0 });
+
         // What follows this part of the panel is needed next. Fetching it is spread over all tiles.
-        let end =
-            self.segments.last().map_or(0, |last| last.panel_row + last.len) * self.panel.width;
-        let step = self.panel.width.div_ceil(rows.len().div_ceil(height).max(1)).min(16);
-        let mut ahead = Lookahead { address: self.panel.data.address().wrapping_add(end), step };
-        for rows in rows.chunks(height) {
+        let end = self.segments.last().map_or(0, |last| last.panel_row + last.len) * width;
+        let mut ahead = Lookahead {
+            address: self.panel.data.address().wrapping_add(end),
+            step: (UNROLL * width).div_ceil(tiles.max(1)).min(4 * LINE),
+        };
+        for rows in [full, second_last, last].into_iter().filter(|rows| !rows.is_empty()) {
             macro_rules! tiles {
                 ($($vectors:literal: $($rows:literal)+;)+) => {
-                    match (vectors, rows.len()) {
-                        $($(($vectors, $rows) if $vectors <= S::TILE_VECTORS => self.tile::<S, $rows, $vectors>(simd, rows, ahead),)+)+
+                    match (vectors, rows.len().min(height), width.is_multiple_of(S::LANES)) {
+                        $($(
+                            ($vectors, $rows, true) if $vectors <= S::TILE_VECTORS => self.tiles::<S, $rows, $vectors, true>(simd, rows, ahead),
+                            ($vectors, $rows, false) if $vectors <= S::TILE_VECTORS => self.tiles::<S, $rows, $vectors, false>(simd, rows, ahead),
+                        )+)+
                         _ => unreachable!("no tile has that shape"),
                     }
                 };
             }
             tiles!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6;);
-            ahead.address = ahead.address.wrapping_add(depth * step);
+            ahead.address = ahead.address.wrapping_add(rows.len().div_ceil(height) * (depth / UNROLL) * ahead.step);
         }
     }
 
+    /// `IS_WHOLE` says that the panel's rows are whole vectors.
     #[inline(never)]
-    #[allow(unsafe_code, reason = "the innermost loop checks its bounds once, before it starts")]
-    fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    #[allow(unsafe_code, reason = "the innermost loop's bounds are checked once, before it starts")]
+    fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize, const IS_WHOLE: bool>(
         &self,
         simd: S,
         rows: &[Row],
         mut ahead: Lookahead,
     ) {
+        let Self { left, segments, panel, output, resumes, .. } = *self;
+        let finish = self.finish;
         vectorized!(simd, {
-            let (rows, width) = (&rows[..ROWS], self.panel.width);
-            let mut tile = Tile::<S, ROWS, VECTORS>::zeros(simd, width);
-            if self.resumes {
-                tile.add(*self.output, rows);
-            }
-            for segment in self.segments {
-                let mut left = [self.left.address(); ROWS];
-                for row in 0..ROWS {
-                    left[row] =
-                        self.left.part(rows[row].left + segment.left, segment.len).address();
+            let width = if IS_WHOLE { VECTORS * S::LANES } else { panel.width };
+            // A vector reaches into the next rows, so those from here on are read with care.
+            let near_end = (panel.data.len() + width).saturating_sub(VECTORS * S::LANES) / width;
+            for rows in rows.as_chunks::<ROWS>().0 {
+                let mut tile = Tile::<S, ROWS, VECTORS>::zeros(simd, width);
+                if resumes {
+                    tile.add(*output, rows);
+                } else {
+                    tile.prefetch(finish, output, rows);
                 }
-                // The vectors of the very last rows would reach past the end.
-                let panel = self.panel.data.skip(segment.panel_row * width);
-                let mut whole = segment.len;
-                while whole > 0 && (whole - 1) * width + VECTORS * S::LANES > panel.len() {
-                    whole -= 1;
-                }
-                let mut right = panel.address();
-                for term in 0..whole {
-                    let mut weights = [Vector::splat(simd, 0.0); VECTORS];
-                    for vector in 0..VECTORS {
-                        // SAFETY: the first `whole` rows are within the panel.
-                        weights[vector].lanes =
-                            unsafe { right.cast::<S::f32s>().add(vector).read_unaligned() };
+                for segment in segments {
+                    let mut starts = [left.address(); ROWS];
+                    for row in 0..ROWS {
+                        starts[row] = starts[row].wrapping_add(rows[row].left + segment.left);
                     }
-                    // SAFETY: `term` is within the parts that were checked above.
-                    unsafe { tile.add_products(&left, term, weights) };
-                    right = right.wrapping_add(width);
-                    simd.prefetch(ahead.address);
-                    ahead.address = ahead.address.wrapping_add(ahead.step);
+                    let right = panel.data.address().wrapping_add(segment.panel_row * width);
+                    let whole = if IS_WHOLE { segment.len } else { segment.len.min(near_end.saturating_sub(segment.panel_row)) };
+                    let mut term = 0;
+                    // SAFETY: `run` has checked both sides' segments, and `whole` the vectors that overlap.
+                    unsafe {
+                        while term + UNROLL <= whole {
+                            for term in term..term + UNROLL {
+                                tile.add_products(&starts, term, tile.read_row(right.add(term * width)));
+                            }
+                            ahead.advance(simd);
+                            term += UNROLL;
+                        }
+                        for term in term..whole {
+                            tile.add_products(&starts, term, tile.read_row(right.add(term * width)));
+                        }
+                        for term in whole..segment.len {
+                            let weights = tile.load_row(panel.data, (segment.panel_row + term) * width);
+                            tile.add_products(&starts, term, weights);
+                        }
+                    }
                 }
-                for term in whole..segment.len {
-                    // SAFETY: as above.
-                    unsafe { tile.add_products(&left, term, tile.load_row(panel, term * width)) };
-                }
+                tile.finish(finish, output, rows);
             }
-            tile.finish(self.finish, self.output, rows);
         });
     }
 }
@@ -170,177 +207,21 @@ impl Product<'_> {
 #[derive(Clone, Copy)]
 struct Lookahead {
     address: *const f32,
-    /// The floats that it moves for each term.
+    /// The floats that it moves at a time, which are at most four lines.
     step: usize,
 }
 
-/// Sums in registers.
-pub(crate) struct Tile<S: Isa, const ROWS: usize, const VECTORS: usize> {
-    pub sums: [[Vector<S>; VECTORS]; ROWS],
-    simd: S,
-    /// The columns in the last vector.
-    last: usize,
-}
-
-impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
+impl Lookahead {
     #[inline(always)]
-    pub fn zeros(simd: S, width: usize) -> Self {
-        let last = width - (VECTORS - 1) * S::LANES;
-        assert!((1..=S::LANES).contains(&last));
-        Self { sums: [[Vector::splat(simd, 0.0); VECTORS]; ROWS], simd, last }
-    }
-
-    #[inline(always)]
-    fn width(&self) -> usize {
-        (VECTORS - 1) * S::LANES + self.last
-    }
-
-    #[inline(always)]
-    fn count(&self, vector: usize) -> usize {
-        if vector + 1 < VECTORS { S::LANES } else { self.last }
-    }
-
-    /// One row's worth of floats.
-    #[inline(always)]
-    pub fn load_row(&self, from: Floats, at: usize) -> [Vector<S>; VECTORS] {
-        let (from, mut row) = (from.part(at, self.width()), self.sums[0]);
-        for vector in 0..VECTORS {
-            row[vector] = from.load(self.simd, vector * S::LANES, self.count(vector));
-        }
-        row
-    }
-
-    /// Adds one term to each sum.
-    ///
-    /// # Safety
-    /// Each row of `left` is valid for reading at `term`.
-    #[inline(always)]
-    #[allow(unsafe_code, reason = "the innermost loop checks its bounds once, before it starts")]
-    unsafe fn add_products(
-        &mut self,
-        left: &[*const f32; ROWS],
-        term: usize,
-        weights: [Vector<S>; VECTORS],
-    ) {
-        for row in 0..ROWS {
-            // SAFETY: by the caller's promise.
-            let value = Vector::splat(self.simd, unsafe { left[row].add(term).read() });
-            for vector in 0..VECTORS {
-                self.sums[row][vector] = value.mul_add(weights[vector], self.sums[row][vector]);
+    fn advance<S: Isa>(&mut self, simd: S) {
+        simd.prefetch(self.address);
+        if self.step > LINE {
+            for line in 1..4 {
+                simd.prefetch(self.address.wrapping_add(line * LINE));
             }
         }
+        self.address = self.address.wrapping_add(self.step);
     }
-
-    #[inline(always)]
-    fn add(&mut self, addend: Floats, rows: &[Row]) {
-        for row in 0..ROWS {
-            let others = self.load_row(addend, rows[row].output);
-            for vector in 0..VECTORS {
-                self.sums[row][vector] = self.sums[row][vector] + others[vector];
-            }
-        }
-    }
-
-    /// Applies `finish`, and stores the result.
-    #[inline(always)]
-    pub fn finish(mut self, finish: &Finish, output: Output, rows: &[Row]) {
-        if finish.scale.is_some() || finish.shift.is_some() {
-            let [mut scale, mut shift] = [
-                [Vector::splat(self.simd, 1.0); VECTORS],
-                [Vector::splat(self.simd, 0.0); VECTORS],
-            ];
-            if let Some(values) = finish.scale {
-                scale = self.load_row(values, 0);
-            }
-            if let Some(values) = finish.shift {
-                shift = self.load_row(values, 0);
-            }
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    self.sums[row][vector] =
-                        self.sums[row][vector].mul_add(scale[vector], shift[vector]);
-                }
-            }
-        }
-        if let Some(addend) = finish.addend {
-            self.add(addend, rows);
-        }
-        if let Some([low, high]) = finish.clamp {
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    self.sums[row][vector] = self.sums[row][vector].at_least(low).at_most(high);
-                }
-            }
-        }
-        for row in 0..ROWS {
-            let output = output.part(rows[row].output, self.width());
-            for vector in 0..VECTORS {
-                output.store(vector * S::LANES, self.count(vector), self.sums[row][vector]);
-            }
-        }
-    }
-}
-
-/// The product of a whole layer, which the team shares by blocks of rows and by panels.
-pub(crate) struct LayerProduct<'a> {
-    pub left: Floats<'a>,
-    /// For the first group. Each further group's terms follow those of the one before.
-    pub segments: &'a [Segment],
-    pub weights: &'a Weights,
-    pub rows: usize,
-    pub epilogue: &'a Epilogue<'a>,
-    pub output: Output<'a>,
-}
-
-impl LayerProduct<'_> {
-    /// `locate` says where some rows are. With a pointwise chain, their results must be consecutive.
-    pub fn run<S: Isa>(
-        &self,
-        simd: S,
-        context: &Context,
-        locate: impl Fn(Range<usize>) -> SmallVec<Row, MOST_ROWS> + Sync,
-    ) -> Result {
-        let Weights { shape, panels, .. } = *self.weights;
-        let (columns, pieces_in_block) =
-            (shape.groups * shape.outputs, shape.groups * panels.count());
-        let block_rows = rows_in_block(self.rows, pieces_in_block, context.threads());
-        let depth = self.segments.iter().map(|segment| segment.len).sum();
-        let pieces = Pieces {
-            count: self.rows.div_ceil(block_rows) * pieces_in_block,
-            cycles_each: cycles::<S>(block_rows.min(self.rows), depth, panels.width),
-        };
-        let (finish, chain) = self.epilogue.split(columns);
-        context.for_each(pieces, |piece| {
-            let (row, index) = (piece / pieces_in_block * block_rows, piece % pieces_in_block);
-            let (group, rows) =
-                (index / panels.count(), locate(row..self.rows.min(row + block_rows)));
-            let panel = self.weights.panel(group, index % panels.count());
-            let column = group * shape.outputs + panel.column;
-            let product = Product {
-                left: self.left.skip(group * shape.inputs),
-                segments: self.segments,
-                panel,
-                output: self.output.skip(column),
-                finish: &finish.starting_at(column),
-                resumes: false,
-            };
-            product.run(simd, &rows);
-            if let Some(chain) = chain {
-                chain.apply(
-                    simd,
-                    self.output,
-                    columns,
-                    Block { row, column, rows: rows.len(), columns: panel.width },
-                );
-            }
-        })
-    }
-}
-
-/// Even blocks of whole tiles, and enough of them to give each thread a few pieces.
-fn rows_in_block(rows: usize, pieces_in_block: usize, threads: usize) -> usize {
-    let wanted = if threads > 1 { (4 * threads).div_ceil(pieces_in_block) } else { 1 };
-    rows.div_ceil(rows.div_ceil(MOST_ROWS).max(wanted)).next_multiple_of(6).max(6)
 }
 
 /// Roughly what some rows times one panel take. With few rows, reading the panel sets the time.

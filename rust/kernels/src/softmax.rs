@@ -15,26 +15,31 @@ pub fn softmax(context: &Context, input: Floats, columns: usize, output: &mut [f
     context.for_each_run(rows, |run| {
         dispatch!(set, simd => vectorized!(simd, {
             for start in run.map(|row| row * columns) {
-                softmax_row(simd, input.part(start, columns), output.part(start, columns), false);
+                let row = input.part(start, columns);
+                normalize::<_, true>(simd, row, largest(simd, row), output.part(start, columns));
             }
         }));
     })
 }
 
-/// The output may be the input. A row that is all minus infinity gives NaN, or 0 if it `may_be_masked`.
 #[inline(always)]
-pub(crate) fn softmax_row<S: Isa>(simd: S, input: Floats, output: Output, may_be_masked: bool) {
-    let (len, output) = (input.len(), output.part(0, input.len()));
+fn largest<S: Isa>(simd: S, row: Floats) -> f32 {
     let mut most = Vector::splat(simd, f32::NEG_INFINITY);
-    for_each_vector!(S, len, |at, count| {
-        most = most.max(input.load(simd, at, count).first_lanes_or(count, f32::NEG_INFINITY));
+    for_each_vector!(S, row.len(), |at, count| {
+        most = most.max(row.load(simd, at, count).first_lanes_or(count, f32::NEG_INFINITY));
     });
-    let most = most.largest_lane();
-    let most = if may_be_masked && most == f32::NEG_INFINITY { 0.0 } else { most };
+    most.largest_lane()
+}
 
+/// Writes the softmax of a row whose greatest value is `most`, or zeros if all are far below that.
+/// The output may be the input. Unless it `IS_EXACT`, a share below 1e-38 becomes 0.
+#[inline(always)]
+pub(crate) fn normalize<S: Isa, const IS_EXACT: bool>(simd: S, input: Floats, most: f32, output: Output) {
+    let (len, output) = (input.len(), output.part(0, input.len()));
     let mut sum = Vector::splat(simd, 0.0);
     for_each_vector!(S, len, |at, count| {
-        let power = (input.load(simd, at, count) - most).exp();
+        let exponent = input.load(simd, at, count) - most;
+        let power = if IS_EXACT { exponent.exp() } else { exponent.exp_in_normal_range() };
         output.store(at, count, power);
         sum = sum + power.first_lanes_or(count, 0.0);
     });

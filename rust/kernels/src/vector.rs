@@ -63,13 +63,13 @@ impl<S: Isa> Vector<S> {
     /// Keeps NaN, as PyTorch does.
     #[inline(always)]
     pub fn at_least(self, low: f32) -> Self {
-        self.if_below(low, low, self)
+        self.with(self.simd.greater_or(low.lanes(self.simd), self.lanes))
     }
 
     /// Keeps NaN, as PyTorch does.
     #[inline(always)]
     pub fn at_most(self, high: f32) -> Self {
-        Self::splat(self.simd, high).if_below(self, high, self)
+        self.with(self.simd.lesser_or(high.lanes(self.simd), self.lanes))
     }
 
     /// The greater of each pair of lanes, or NaN if either is.

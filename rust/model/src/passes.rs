@@ -140,7 +140,7 @@ fn optimize(
     for (function, Prepared { graph, .. }) in methods.iter_mut() {
         freeze::scalars(graph, &root, &assigned)?;
         patterns::simplify(graph)?;
-        regions.push(regions::extract(graph, function.name(), &root, &assigned)?);
+        regions.push(regions::extract(graph, function.name(), &root, &assigned, is_constant)?);
         freeze::add_exposed(graph, &root, &assigned, &mut exposed)?;
     }
     let mut all: Vec<_> = regions.iter_mut().flatten().collect();

@@ -6,7 +6,7 @@ use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, vectorized};
 use crate::panels::Panel;
-use crate::product::{Row, Tile};
+use crate::tile::{Row, Tile};
 use crate::strided::Block;
 
 /// Neighbours in a row that share each load of the weights.

@@ -4,7 +4,9 @@ use super::layer::{Convolution, locate_pixels};
 use crate::context::{Context, Result};
 use crate::floats::Output;
 use crate::isa::Isa;
-use crate::product::{LayerProduct, Row, Segment, Segments};
+use crate::layer_product::LayerProduct;
+use crate::product::{Segment, Segments};
+use crate::tile::Row;
 
 pub(super) fn run<S: Isa>(
     simd: S,

@@ -1,13 +1,13 @@
 //! One convolution's operands.
 
-use smallvec::SmallVec;
 use torchscope_memory::FloatBuffer;
 
 use crate::context::{Context, Result, scratch};
 use crate::copy::{copy, fill};
 use crate::epilogue::Epilogue;
 use crate::floats::Floats;
-use crate::product::{MOST_ROWS, Row};
+use crate::product::Rows;
+use crate::tile::Row;
 use crate::strided::{Strided, Target, row_major_strides};
 use crate::weights::Weights;
 use crate::window::{Image, Window};
@@ -88,7 +88,7 @@ pub(super) fn locate_pixels(
     pixels: std::ops::Range<usize>,
     [height, width]: [usize; 2],
     locate: impl Fn(usize, usize, usize) -> Row,
-) -> SmallVec<Row, MOST_ROWS> {
+) -> Rows {
     let (mut image, mut y, mut x) =
         (pixels.start / width / height, pixels.start / width % height, pixels.start % width);
     let next = |_| {
@@ -102,5 +102,5 @@ pub(super) fn locate_pixels(
         }
         row
     };
-    pixels.map(next).collect()
+    Rows::new(pixels.len(), next)
 }

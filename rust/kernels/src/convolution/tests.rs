@@ -147,3 +147,30 @@ proptest! {
         Case { input: Image { batch, height, width, channels: inputs }, shape, window, is_transposed: false }.check(seed, spoiled);
     }
 }
+
+#[test]
+fn an_outlier_changes_only_the_outputs_that_depend_on_it() {
+    let image = Image { batch: 1, height: 32, width: 32, channels: 64 };
+    let shape = WeightShape { groups: 1, outputs: 64, taps: [3, 3], inputs: 64 };
+    let window = Window { taps: [3, 3], stride: [1, 1], padding: [1, 1], dilation: [1, 1] };
+    let (mut input, weight) = (Array::random(&image.sizes(), 1), Array::random(&[1, 64, 3, 3, 64], 2));
+    input.data[image.at(0, 9, 9)] = 1e10;
+    let results = on_every_context(input.data.len(), |context, output| {
+        let layer = Convolution {
+            input: input.strided(),
+            input_sizes: image,
+            output_sizes: image,
+            weights: &Weights::pack(context, shape, weight.strided())?.unwrap(),
+            window,
+            is_transposed: false,
+            epilogue: crate::Epilogue::default(),
+        };
+        layer.run(context, output)
+    });
+    let case = Case { input: image, shape, window, is_transposed: false };
+    // The last row of the outlier's tile, which is two rows below it.
+    let row = image.at(0, 11, 0)..image.at(0, 12, 0);
+    let expected = case.sums(image, &input.values(), &weight.values());
+    let rows: Vec<_> = results.iter().map(|result| result[row.clone()].to_vec()).collect();
+    assert_close(&rows, &expected[row], 1e-5);
+}

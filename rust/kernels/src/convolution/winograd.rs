@@ -4,11 +4,14 @@
 //! products, and transformed back into 4×4 outputs. The filters are transformed in each call: kept,
 //! they would take four times the memory, and reading that takes longer than computing it.
 
+mod spread;
 mod transforms;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 
 use super::layer::Convolution;
 use crate::context::{Context, Pieces, Result, scratch};
@@ -17,9 +20,10 @@ use crate::floats::{Floats, Output};
 use crate::isa::{Isa, MOST_LANES, vectorized};
 use crate::panels::Panel;
 use crate::pointwise::Chain;
-use crate::product::{Product, Segment, rows_at};
+use crate::product::{Product, Rows, Segment};
 use crate::strided::Block;
 use crate::vector::{Vector, for_each_vector};
+use spread::Spread;
 
 const POSITIONS: usize = 36;
 /// The side of a tile's output.
@@ -28,8 +32,9 @@ const SIDE: usize = 4;
 const FEW_TILES: usize = 64;
 /// Then this many input channels are transformed at a time.
 const CHANNELS_AT_ONCE: usize = 32;
-/// Roughly the cycles that transforming one vector of a tile or of a filter takes.
-const TRANSFORM_CYCLES: usize = 120;
+/// Roughly the cycles that transforming one vector of a tile takes, and one of a filter.
+const TRANSFORM_CYCLES: usize = 150;
+const FILTER_CYCLES: usize = 200;
 
 /// By the shapes alone, so that a request always gets the same algorithm.
 pub(super) fn is_faster<S: Isa>(layer: &Convolution) -> bool {
@@ -42,8 +47,8 @@ pub(super) fn is_faster<S: Isa>(layer: &Convolution) -> bool {
     let filters = shape.inputs * output_vectors;
     let each_tile = POSITIONS * (filters + 4 * output_vectors) / 2
         + (input_vectors + output_vectors) * TRANSFORM_CYCLES;
-    let winograd = tile_count(layer) * each_tile + filters * TRANSFORM_CYCLES;
-    winograd * 5 / 4 < layer.output_sizes.pixels() * filters * 9 / 2
+    let winograd = tile_count(layer) * each_tile + filters * FILTER_CYCLES;
+    winograd * 9 / 8 < layer.output_sizes.pixels() * filters * 9 / 2
 }
 
 fn tile_count(layer: &Convolution) -> usize {
@@ -51,8 +56,8 @@ fn tile_count(layer: &Convolution) -> usize {
     out.batch * out.height.div_ceil(SIDE) * out.width.div_ceil(SIDE)
 }
 
-/// Returns false if a sum was not finite. The transforms spread NaN and infinity over a whole tile,
-/// so the output is then of no use.
+/// Returns false if the output is of no use: the transforms spread NaN, infinity and the rounding
+/// errors of outliers over a whole tile.
 pub(super) fn run<S: Isa>(
     simd: S,
     context: &Context,
@@ -69,13 +74,14 @@ pub(super) fn run<S: Isa>(
         chain,
         output,
         is_finite: true.into(),
+        spread: Mutex::new(Spread::EMPTY),
     };
     if tile_count(layer) <= FEW_TILES && layer.weights.panels.count() > 1 {
         winograd.by_panels(context)?;
     } else {
         winograd.by_tiles(context)?;
     }
-    Ok(winograd.is_finite.into_inner())
+    Ok(winograd.is_finite.into_inner() && winograd.spread.into_inner().is_moderate())
 }
 
 struct Winograd<'a, S> {
@@ -86,6 +92,7 @@ struct Winograd<'a, S> {
     chain: Option<Chain<'a>>,
     output: Output<'a>,
     is_finite: AtomicBool,
+    spread: Mutex<Spread>,
 }
 
 /// A matrix for each position of a tile.
@@ -135,7 +142,7 @@ impl<S: Isa> Winograd<'_, S> {
                 ),
             )
         };
-        let cycles_each = panels.width / S::LANES * TRANSFORM_CYCLES;
+        let cycles_each = panels.width / S::LANES * FILTER_CYCLES;
         context.for_each_run(Pieces { count: panels.count() * inputs, cycles_each }, |run| {
             for (index, channel) in run.map(|item| (item / inputs, item % inputs)) {
                 let (panel, planes) = filters_of(index);
@@ -157,7 +164,11 @@ impl<S: Isa> Winograd<'_, S> {
         context.for_each_with_scratch(pieces, input_len + products_len, |piece, room| {
             let own = piece * block..tiles.min((piece + 1) * block);
             let transformed = Planes::new(room, block, padded_inputs);
-            own.clone().for_each(|tile| self.transform_input(tile, transformed, tile - own.start));
+            let mut spread = Spread::EMPTY;
+            for tile in own.clone() {
+                spread.merge(self.transform_input(tile, 0..inputs, transformed, tile - own.start));
+            }
+            self.spread.lock().merge(spread);
             for (panel, filters) in (0..panels.count()).map(filters_of) {
                 let products = Planes::new(room.skip(input_len), block, filters.row_stride);
                 self.multiply(own.len(), transformed, 0..inputs, filters, products);
@@ -170,12 +181,23 @@ impl<S: Isa> Winograd<'_, S> {
     fn by_panels(&self, context: &Context) -> Result {
         let (weights, tiles) = (self.layer.weights, tile_count(self.layer));
         let (panels, inputs) = (weights.panels, weights.shape.inputs);
-        let padded_inputs = inputs.next_multiple_of(S::LANES);
-        let mut transformed = scratch(Planes::len(tiles, padded_inputs))?;
-        let transformed = Planes::new(Output::from(&mut *transformed), tiles, padded_inputs);
-        let cycles_each = padded_inputs / S::LANES * TRANSFORM_CYCLES;
+        // Each group of channels has planes of its own, so that a piece reads them all in order.
+        let groups = (0..inputs).step_by(CHANNELS_AT_ONCE).map(|first| first..inputs.min(first + CHANNELS_AT_ONCE));
+        let each_group = Planes::len(tiles, CHANNELS_AT_ONCE);
+        let mut transformed = scratch(groups.len() * each_group)?;
+        let transformed = Output::from(&mut *transformed);
+        let planes_of = |channels: &Range<usize>| {
+            Planes::new(transformed.skip(channels.start / CHANNELS_AT_ONCE * each_group), tiles, CHANNELS_AT_ONCE)
+        };
+        let cycles_each = inputs.div_ceil(S::LANES) * TRANSFORM_CYCLES;
         context.for_each_run(Pieces { count: tiles, cycles_each }, |run| {
-            run.for_each(|tile| self.transform_input(tile, transformed, tile))
+            let mut spread = Spread::EMPTY;
+            for tile in run {
+                for channels in groups.clone() {
+                    spread.merge(self.transform_input(tile, channels.clone(), planes_of(&channels), tile));
+                }
+            }
+            self.spread.lock().merge(spread);
         })?;
 
         let filters_len = Planes::len(CHANNELS_AT_ONCE, panels.width);
@@ -188,12 +210,11 @@ impl<S: Isa> Winograd<'_, S> {
                 let filters =
                     Planes::new(room, CHANNELS_AT_ONCE, panel.width.next_multiple_of(S::LANES));
                 let products = Planes::new(room.skip(filters_len), tiles, filters.row_stride);
-                for first in (0..inputs).step_by(CHANNELS_AT_ONCE) {
-                    let channels = first..inputs.min(first + CHANNELS_AT_ONCE);
+                for channels in groups.clone() {
                     channels.clone().for_each(|channel| {
-                        self.transform_filters(panel, channel, filters, channel - first)
+                        self.transform_filters(panel, channel, filters, channel - channels.start)
                     });
-                    self.multiply(tiles, transformed, channels, filters, products);
+                    self.multiply(tiles, planes_of(&channels), channels, filters, products);
                 }
                 self.write_outputs(0..tiles, panel, products);
             },
@@ -214,7 +235,7 @@ impl<S: Isa> Winograd<'_, S> {
         (tile / across / down, tile / across % down * SIDE, tile % across * SIDE)
     }
 
-    /// Adds the products over some input channels, whose filters start at the first row of `filters`.
+    /// Adds the products over some input channels, which are the first in `inputs` and `filters`.
     fn multiply(
         &self,
         tiles: usize,
@@ -224,12 +245,12 @@ impl<S: Isa> Winograd<'_, S> {
         products: Planes,
     ) {
         let (rows, segments) = (
-            rows_at(0..tiles, inputs.row_stride, products.row_stride),
+            Rows::at(0..tiles, inputs.row_stride, products.row_stride),
             Segment::whole(channels.len()),
         );
         for position in 0..POSITIONS {
             let product = Product {
-                left: *inputs.data.skip(position * inputs.plane_stride + channels.start),
+                left: *inputs.data.skip(position * inputs.plane_stride),
                 segments: &segments,
                 panel: Panel {
                     data: *filters.data.skip(position * filters.plane_stride),
@@ -271,27 +292,41 @@ impl<S: Isa> Winograd<'_, S> {
     }
 
     #[inline(never)]
-    fn transform_input(&self, tile: usize, to: Planes, row: usize) {
+    fn transform_input(&self, tile: usize, channels: Range<usize>, to: Planes, row: usize) -> Spread {
         let (simd, sizes, target) = (self.simd, self.layer.input_sizes, to.row(row));
         let ((image, top, left), padding) = (self.origin(tile), self.layer.window.padding);
         let (top, left) = (top.wrapping_sub(padding[0]), left.wrapping_sub(padding[1]));
+        let is_inside = top < sizes.height.saturating_sub(5) && left < sizes.width.saturating_sub(5);
+        let input = self.input.skip(channels.start);
         vectorized!(simd, {
             let zero = Vector::splat(simd, 0.0);
-            for_each_vector!(S, sizes.channels, |at, count| {
+            let mut squares = [zero; 3];
+            for_each_vector!(S, channels.len(), |at, count| {
                 let mut lines = [[zero; 6]; 6];
                 for y in 0..6 {
-                    if top.wrapping_add(y) < sizes.height {
-                        let start = sizes.at(image, top.wrapping_add(y), 0) + at;
+                    let pixel = (image * sizes.height).wrapping_add(top).wrapping_add(y).wrapping_mul(sizes.width).wrapping_add(left);
+                    let start = pixel.wrapping_mul(sizes.channels).wrapping_add(at);
+                    if is_inside {
+                        for x in 0..6 {
+                            lines[y][x] = input.load(simd, start + x * sizes.channels, count);
+                        }
+                    } else if top.wrapping_add(y) < sizes.height {
                         for x in 0..6 {
                             if left.wrapping_add(x) < sizes.width {
-                                lines[y][x] = self.input.load(
-                                    simd,
-                                    start + left.wrapping_add(x) * sizes.channels,
-                                    count,
-                                );
+                                lines[y][x] = input.load(simd, start.wrapping_add(x * sizes.channels), count);
                             }
                         }
-                        lines[y] = transforms::of_input(lines[y]);
+                    }
+                    if at % 16 == 0 {
+                        // The pixels that are new in the tile after the next.
+                        for x in 10..14 {
+                            simd.prefetch(input.address().wrapping_add(start.wrapping_add(x * sizes.channels)));
+                        }
+                    }
+                    lines[y] = transforms::of_input(lines[y]);
+                    // Between them, these three have every pixel of the line.
+                    for x in [0, 1, 5] {
+                        squares[y / 2] = lines[y][x].mul_add(lines[y][x], squares[y / 2]);
                     }
                 }
                 for x in 0..6 {
@@ -308,7 +343,12 @@ impl<S: Isa> Winograd<'_, S> {
                     }
                 }
             });
-        });
+            let mut spread = Spread::EMPTY;
+            for lines in squares {
+                spread.add(lines.sum_of_lanes());
+            }
+            spread
+        })
     }
 
     fn write_outputs(&self, tiles: Range<usize>, panel: Panel, products: Planes) {

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use torchscope_torch::{Node, Type, TypeKind, Wire};
+use torchscope_torch::{Node, Schema, Type, TypeKind, Wire};
 
 use super::effects::{is_false, undeclared_writes};
 use super::fresh::declares_its_aliases;
@@ -35,7 +35,8 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
             _ => name,
         }),
         ("prim", "ListUnpack") => Some(names::UNPACK),
-        ("prim", "ConstantChunk") => Some(name),
+        // It may give fewer chunks only if the rest are unused, which a node by itself cannot tell.
+        ("prim", "ConstantChunk") => node.outputs().all(|chunk| !chunk.uses().is_empty()).then_some(name),
         ("torchscope", _) => {
             (is_among(name, PURE_PRIMITIVES) && !may_return_its_list(node)).then_some(name)
         }
@@ -129,4 +130,11 @@ pub(super) fn is_only_read(list: &Wire) -> bool {
                 && user.kind().starts_with("aten::")
         })
     })
+}
+
+/// Whether the node neither writes to this input, nor returns it or a view of it.
+pub(super) fn only_reads(node: &Node, position: usize) -> bool {
+    let is_read = |schema: &Schema| schema.parameters().nth(position).is_some_and(|own| !own.is_aliased());
+    node.schema().is_some_and(|schema| declares_its_aliases(schema) && is_read(schema))
+        && undeclared_writes(node, &|flag| is_false(flag, false)).is_empty()
 }

@@ -8,18 +8,20 @@ use torchscope_torch::{
 };
 
 use super::freeze;
-use super::purity::{given_to, is_only_read, operator_in_region};
+use super::purity::{given_to, is_only_read, only_reads, operator_in_region};
 use crate::plan::{RUN_PLAN, Region, names};
 
-/// The nodes that are left name the regions by their positions in the result.
+/// The nodes that are left name the regions by their positions in the result. `is_constant` says that
+/// the model never writes to its own tensors.
 pub(super) fn extract(
     graph: &mut Graph,
     method: &str,
     root: &IValue,
     assigned: &HashSet<String>,
+    is_constant: bool,
 ) -> Result<Vec<Region>> {
     let tensors = freeze::tensors(graph, root, assigned)?;
-    let mut extraction = Extraction { graph, method, tensors, regions: Vec::new() };
+    let mut extraction = Extraction { graph, method, tensors, is_constant, regions: Vec::new() };
     extraction.search(graph.body())?;
     let regions = extraction.regions;
     graph.sweep()?;
@@ -31,6 +33,7 @@ struct Extraction<'g> {
     method: &'g str,
     /// The attributes that are always the same tensor.
     tensors: HashMap<&'g Wire, Tensor>,
+    is_constant: bool,
     regions: Vec<Region>,
 }
 
@@ -139,7 +142,7 @@ impl<'g> Extraction<'g> {
             import.region.add_constant(tensor.into())
         } else if let Some(number) = wrapped_number(value.producer()) {
             import.region.add_wrapped_number(number)
-        } else if let Some(constant) = unchanging(value)? {
+        } else if let Some(constant) = unchanging(value, self.is_constant)? {
             import.region.add_constant(constant)
         } else {
             import.inputs.push(value);
@@ -162,12 +165,17 @@ fn wrapped_number(node: &Node) -> Option<Value> {
     (node.kind() == "torchscope::wrap_number").then(|| node.input(0)?.constant())?
 }
 
-/// The value of a constant or a literal, unless it is a list that may change.
-fn unchanging(value: &Wire) -> Result<Option<Value>> {
+/// The value of a constant or a literal, unless it may change. libtorch would take a write for dead
+/// code once the graph had no other use of it.
+fn unchanging(value: &Wire, is_constant: bool) -> Result<Option<Value>> {
     let (maker, of) = (value.producer(), value.type_of());
     if of.kind() == TypeKind::List && is_literal(maker) {
         let items: Stack = maker.inputs().map(Wire::constant).collect();
         return Value::list(of.contained()[0], &items).map(Some);
     }
-    Ok(value.constant().filter(|constant| constant.tag() != Tag::List || is_only_read(value)))
+    Ok(value.constant().filter(|constant| match constant.tag() {
+        Tag::List => is_only_read(value),
+        Tag::Tensor => is_constant || value.uses().into_iter().all(|(user, at)| only_reads(user, at)),
+        _ => true,
+    }))
 }

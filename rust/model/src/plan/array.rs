@@ -14,9 +14,6 @@ use torchscope_torch::{DType, Error, Kind, Result, Tensor};
 
 use super::layout::Layout;
 
-/// Tensors with more dimensions are left to libtorch.
-pub(super) const MOST_AXES: usize = 8;
-
 /// It is in host memory, and not empty. Clones are the same tensor.
 #[derive(Clone)]
 pub(super) struct Array(Arc<View>);
@@ -65,6 +62,7 @@ impl Array {
         nominal: Layout,
         fill: impl FnOnce(&mut [f32]) -> kernels::Result,
     ) -> Option<Self> {
+        actual.is_moderate().then_some(())?;
         let (actual, nominal) = match actual.matches(&nominal) {
             true => (nominal, None),
             false => (actual.clone(), Some(nominal)),
@@ -124,7 +122,7 @@ impl Array {
 
     /// Applies a change to both layouts. `None` if either does not allow it.
     pub fn view(&self, change: impl Fn(&Layout) -> Option<Layout>) -> Option<Self> {
-        let actual = change(&self.0.actual).filter(|actual| actual.rank() <= MOST_AXES)?;
+        let actual = change(&self.0.actual).filter(Layout::is_moderate)?;
         let nominal = match &self.0.nominal {
             Some(nominal) => Some(change(nominal)?),
             None => None,
@@ -220,15 +218,12 @@ pub(super) fn stopped() -> Error {
     Error::new(Kind::Cancelled, "the call was stopped")
 }
 
-/// `None` for a tensor that is empty, has too many dimensions, or has no strides.
+/// `None` for a tensor that has no strides, or is not [`Layout::is_moderate`].
 pub(super) fn layout_of(tensor: &Tensor) -> Option<Layout> {
     let (sizes, strides, offset) = tensor.host_geometry()?;
     let unsigned = |all: &[i64]| all.iter().map(|&each| each as usize).collect::<Dims>();
-    (sizes.len() <= MOST_AXES && !sizes.contains(&0)).then(|| Layout {
-        sizes: unsigned(sizes),
-        strides: unsigned(strides),
-        offset: offset as usize,
-    })
+    let layout = Layout { sizes: unsigned(sizes), strides: unsigned(strides), offset: offset as usize };
+    Some(layout).filter(Layout::is_moderate)
 }
 
 fn signed(all: &[usize]) -> Option<smallvec::SmallVec<i64, 6>> {

@@ -9,6 +9,9 @@ use torchscope_torch::{DType, IValue, Result, Stack, Tag, Tensor, Type, Value};
 use super::array::Array;
 use super::weight::PackedWeight;
 
+/// A longer list is left to libtorch, whose lists count against the call's limits.
+pub(super) const MOST_ELEMENTS: usize = 256;
+
 pub(super) type Ints = SmallVec<i64, 6>;
 
 /// All but the last are forms that kernels can read without a call into libtorch.
@@ -87,12 +90,13 @@ impl Item {
     pub fn as_ints(&self) -> Option<Ints> {
         match self {
             Self::Ints(numbers) => Some(numbers[..].into()),
-            _ => self.as_other()?.as_ints().map(Ints::from),
+            _ => self.as_other().filter(|list| list.length() <= MOST_ELEMENTS)?.as_ints().map(Ints::from),
         }
     }
 
-    /// The elements of a list.
-    pub fn elements(&self) -> Option<Arc<[Self]>> {
+    /// The elements of a list that has at most this many. Their memory counts against no limit.
+    pub fn elements(&self, most: usize) -> Option<Arc<[Self]>> {
+        (self.length() <= most).then_some(())?;
         match self {
             Self::List(items) => Some(items.clone()),
             Self::Ints(numbers) => Some(numbers.iter().copied().map(Self::Int).collect()),
@@ -100,6 +104,15 @@ impl Item {
                 let list = self.as_other().filter(|value| value.tag() == Tag::List)?;
                 Some(list.parts().ok()?.iter().map(|part| Value::from(part).into()).collect())
             }
+        }
+    }
+
+    /// Of a list.
+    pub fn length(&self) -> usize {
+        match self {
+            Self::List(items) => items.len(),
+            Self::Ints(numbers) => numbers.len(),
+            _ => self.as_other().map_or(0, IValue::length),
         }
     }
 

@@ -46,6 +46,12 @@ impl Layout {
         self.sizes.iter().fold(1, |count, &size| count.saturating_mul(size))
     }
 
+    /// Whether it has few enough dimensions and elements for the kernels. No sum or product of a few such
+    /// sizes overflows, and only an expanded tensor has more elements.
+    pub fn is_moderate(&self) -> bool {
+        self.rank() <= 8 && (1..1 << 40).contains(&self.count())
+    }
+
     /// The axis for a `dim` argument, which counts from the end if it is negative.
     pub fn axis(&self, dim: i64) -> Option<usize> {
         position(dim, self.rank())

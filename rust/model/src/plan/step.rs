@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use log::Level;
+use log::LevelFilter;
 use torchscope_graph::{Node, Value as Slot, last_uses};
 use torchscope_memory::Operation;
 use torchscope_torch::{Callable, Result, bail};
@@ -49,7 +49,7 @@ impl Step {
     }
 
     pub fn run(&self, frame: &mut Frame) -> Result<()> {
-        let start = log::log_enabled!(Level::Trace).then(Instant::now);
+        let start = (log::max_level() == LevelFilter::Trace).then(Instant::now);
         let call = Call { node: &self.node, frame, original: self.original.as_ref() };
         let runner = match self.kernel.as_ref().and_then(|kernel| kernel.run(call)) {
             Some(result) => self.keep(frame, result).map(|()| "a kernel")?,

@@ -8,6 +8,9 @@ use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
 
+/// The keys that libtorch's flash kernel takes at a time.
+const FLASH_KEY_BLOCK: usize = 512;
+
 struct Operands<'a> {
     queries: &'a Array,
     keys: &'a Array,
@@ -102,10 +105,13 @@ impl Operands<'_> {
             array.actual().unsqueezed(key_heads.len()).expanded(&sizes)
         };
         let (context, scores) = (call.context(), with(heads, [query_count, key_count]));
+        Layout::row_major(&scores).is_moderate().then_some(())?;
         let mask = match &self.mask {
             Some(mask) => {
+                let outer = &mask.sizes()[..mask.rank().saturating_sub(1)];
+                let rows: Dims = outer.iter().copied().chain([key_count]).collect();
                 mask.actual().expanded(&scores)?;
-                let mask = mask.with_dense_rows(context)?;
+                let mask = mask.view(|layout| layout.expanded(&rows))?.with_dense_rows(context)?;
                 Some((by_group(&mask.actual().expanded(&scores)?)?, mask))
             }
             None => None,
@@ -124,6 +130,7 @@ impl Operands<'_> {
             scale: self.scale as f32,
             mask: mask.as_ref().map(|(layout, mask)| mask.strided(layout)),
             is_causal: self.is_causal,
+            key_block: if self.is_flash() { FLASH_KEY_BLOCK } else { usize::MAX },
             allows_masked_rows: self.is_fused,
         };
         let (actual, nominal) = self.layouts(&with(heads, [query_count, value_width]));
@@ -132,15 +139,19 @@ impl Operands<'_> {
             .map(Item::Array)
     }
 
+    /// Whether libtorch would take its flash kernel, which lays the result out like the queries.
+    fn is_flash(&self) -> bool {
+        let has_dense_rows = |array: &Array| array.nominal().strides.last() == Some(&1);
+        self.is_fused
+            && self.queries.rank() == 4
+            && self.queries.sizes().last() == self.values.sizes().last()
+            && [self.queries, self.keys, self.values].into_iter().all(has_dense_rows)
+            && self.mask.as_ref().is_none_or(|mask| mask.rank() != 3)
+    }
+
     /// The result's actual and nominal layouts.
     fn layouts(&self, sizes: &[usize]) -> (Layout, Layout) {
-        let has_dense_rows = |array: &Array| array.nominal().strides.last() == Some(&1);
-        // libtorch's flash kernel takes these, and lays its result out like the queries.
-        let is_flash = self.is_fused
-            && sizes.len() == 4
-            && self.queries.sizes() == sizes
-            && [self.queries, self.keys, self.values].into_iter().all(has_dense_rows)
-            && self.mask.as_ref().is_none_or(|mask| mask.rank() != 3);
+        let is_flash = self.is_flash();
         let nominal =
             if is_flash { self.queries.nominal().of_copy() } else { Layout::row_major(sizes) };
         // The heads of each position side by side, as the next layer wants them.

@@ -99,7 +99,7 @@ pub(super) fn after_layer(
     order: &[usize],
     layer: impl FnOnce(Option<kernels::Chain>, &mut [f32]) -> kernels::Result,
 ) -> Option<Item> {
-    let actual = Layout::in_order(&nominal.sizes, order);
+    let actual = Some(Layout::in_order(&nominal.sizes, order)).filter(Layout::is_moderate)?;
     let Some(chain) = chain else {
         return Array::compute(&actual, nominal, |data| layer(None, data)).map(Item::Array);
     };

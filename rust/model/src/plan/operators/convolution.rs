@@ -12,6 +12,7 @@ use crate::plan::weight::Packing;
 
 /// A transposed convolution runs a product for each step of its strides.
 const MOST_PHASES: usize = 1024;
+const MOST_PADDING: usize = 256;
 
 pub(super) fn is_convolution(operator: &str) -> bool {
     matches!(
@@ -72,8 +73,10 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
     let pixels = as_image(input.actual()).permuted(&channels_last_order(4));
     let &[batch, height, width, inputs] = &pixels.sizes[..] else { return None };
     let (window, extents) = geometry(call, shape, rank - 2, [height, width])?;
-    let mut nominal =
-        result_layout(input.nominal(), weight, [batch, channels, extents[0], extents[1]]);
+    // The kernel pads a copy of the image, which a widely dilated filter would make far larger than both.
+    let padded = (height + window.extent(0)).saturating_mul(width + window.extent(1));
+    (padded / MOST_PADDING <= (height * width).saturating_add(extents[0].saturating_mul(extents[1]))).then_some(())?;
+    let mut nominal = result_layout(input.nominal(), weight, [batch, channels, extents[0], extents[1]]);
 
     let bias = call.parameter("bias", &[channels])?;
     let (mut epilogue, norm);

@@ -7,7 +7,7 @@ use torchscope_torch::{DType, Device};
 use super::relaid;
 use crate::plan::array::Array;
 use crate::plan::call::Call;
-use crate::plan::item::Item;
+use crate::plan::item::{Item, MOST_ELEMENTS};
 use crate::plan::layout::{Layout, position};
 
 /// libtorch's codes for memory formats.
@@ -70,7 +70,7 @@ pub(super) fn unconverted(call: Call) -> Option<Item> {
 }
 
 pub(super) fn cat(call: Call) -> Option<Item> {
-    let items = call.item("tensors")?.elements()?;
+    let items = call.item("tensors")?.elements(MOST_ELEMENTS)?;
     let parts: SmallVec<_, 4> = items.iter().filter_map(Item::as_array).cloned().collect();
     let first = parts.first()?;
     let axis = first.actual().axis(call.int("dim")?)?;
@@ -89,7 +89,7 @@ pub(super) fn cat(call: Call) -> Option<Item> {
 }
 
 pub(super) fn stack(call: Call) -> Option<Item> {
-    let items = call.item("tensors")?.elements()?;
+    let items = call.item("tensors")?.elements(MOST_ELEMENTS)?;
     let rank = items.first()?.as_array()?.rank();
     let axis = position(call.int("dim")?, rank + 1)?;
     let part = |item: &Item| {
@@ -182,7 +182,7 @@ fn by_repeating(call: Call) -> Option<Item> {
         }
         Some(_) => return None,
         None => {
-            call.item("scale_factors")?.elements()?.iter().filter_map(Item::as_number).collect()
+            call.item("scale_factors")?.elements(MOST_ELEMENTS)?.iter().filter_map(Item::as_number).collect()
         }
     };
     let factor = |axis: usize, name| {

@@ -4,7 +4,7 @@ use torchscope_kernels::{self as kernels, Dims, Epilogue, Matrix};
 use torchscope_torch::{DType, Device, Error, Kind};
 
 use super::chain::{Chain, after_layer};
-use crate::plan::array::{Array, MOST_AXES};
+use crate::plan::array::Array;
 use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
@@ -54,8 +54,8 @@ pub(super) fn embedding(call: Call) -> Option<Item> {
     let (rows, width) = (table.layout.sizes[0], table.layout.sizes[1]);
     let sizes: Dims =
         ids.host_geometry()?.0.iter().map(|&size| size as usize).chain([width]).collect();
-    (sizes.len() <= MOST_AXES && !sizes.contains(&0)).then_some(())?;
-    let (ids, layout) = (ids.integers().ok()?, Layout::row_major(&sizes));
+    let layout = Some(Layout::row_major(&sizes)).filter(Layout::is_moderate)?;
+    let ids = ids.integers().ok()?;
     if !ids.iter().all(|id| (0..rows as i64).contains(id)) {
         return call.fail(Error::new(Kind::Execution, "index out of range in self"));
     }

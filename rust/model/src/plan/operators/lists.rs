@@ -15,13 +15,12 @@ pub(super) fn of_tensors(call: Call) -> Option<Item> {
 }
 
 pub(super) fn unpack(call: Call) -> Option<Item> {
-    let (elements, expected) = (call.items().next()?.elements()?, call.node.outputs.len());
-    if elements.len() != expected {
-        let problem =
-            format!("Expected {expected} elements in a list but found {}", elements.len());
+    let (list, expected) = (call.items().next()?, call.node.outputs.len());
+    if list.length() != expected {
+        let problem = format!("Expected {expected} elements in a list but found {}", list.length());
         return call.fail(Error::new(Kind::Execution, problem));
     }
-    Some(Item::List(elements))
+    list.elements(expected).map(Item::List)
 }
 
 pub(super) fn element(call: Call) -> Option<Item> {

@@ -4,7 +4,7 @@ use torchscope_kernels::{Cell, Context, Recurrence, Stopped, Target};
 
 use crate::plan::array::Array;
 use crate::plan::call::Call;
-use crate::plan::item::Item;
+use crate::plan::item::{Item, MOST_ELEMENTS};
 use crate::plan::layout::Layout;
 use crate::plan::weight::Packing;
 
@@ -14,7 +14,7 @@ const STEPS_WORTH_PACKING: usize = 4;
 fn arrays_in(item: &Item) -> Option<Vec<Array>> {
     match item.as_array() {
         Some(array) => Some(vec![array.clone()]),
-        None => item.elements()?.iter().map(|item| item.as_array().cloned()).collect(),
+        None => item.elements(MOST_ELEMENTS)?.iter().map(|item| item.as_array().cloned()).collect(),
     }
 }
 

@@ -4,11 +4,8 @@ use torchscope_kernels::Dims;
 
 use crate::plan::array::Array;
 use crate::plan::call::Call;
-use crate::plan::item::Item;
+use crate::plan::item::{Item, MOST_ELEMENTS};
 use crate::plan::layout::{Layout, position};
-
-/// A longer list is left to libtorch, whose lists count against the call's limits.
-const MOST_PIECES: usize = 64;
 
 fn changed(array: &Array, change: impl Fn(&Layout) -> Layout) -> Option<Item> {
     array.view(|layout| Some(change(layout))).map(Item::Array)
@@ -101,8 +98,7 @@ pub(super) fn expand(call: Call) -> Option<Item> {
             wanted.iter().enumerate().map(size).collect::<Option<Dims>>()?
         }
     };
-    // No later product of these sizes can overflow.
-    (Layout::row_major(&sizes).count() < 1 << 40).then_some(())?;
+    Layout::row_major(&sizes).is_moderate().then_some(())?;
     array.view(|layout| layout.expanded(&sizes)).map(Item::Array)
 }
 
@@ -167,7 +163,7 @@ pub(super) fn slice(call: Call) -> Option<Item> {
 
 pub(super) fn unbind(call: Call) -> Option<Item> {
     let (array, axis) =
-        along_dim(call).filter(|(array, axis)| array.sizes()[*axis] <= MOST_PIECES)?;
+        along_dim(call).filter(|(array, axis)| array.sizes()[*axis] <= MOST_ELEMENTS)?;
     let piece = |index| changed(array, |layout| layout.selected(axis, index));
     (0..array.sizes()[axis]).map(piece).collect::<Option<_>>().map(Item::List)
 }
@@ -190,12 +186,12 @@ pub(super) fn split(call: Call) -> Option<Item> {
         }
         None => even_lengths(size, call.count("split_size")?)?,
     };
-    (lengths.len() <= MOST_PIECES && lengths.iter().sum::<usize>() == size)
+    (lengths.len() <= MOST_ELEMENTS && lengths.iter().sum::<usize>() == size)
         .then(|| pieces(array, axis, &lengths))?
 }
 
 fn even_lengths(size: usize, each: usize) -> Option<Dims> {
-    (size.div_ceil(each) <= MOST_PIECES)
+    (size.div_ceil(each) <= MOST_ELEMENTS)
         .then(|| (0..size).step_by(each).map(|start| each.min(size - start)).collect())
 }
 
