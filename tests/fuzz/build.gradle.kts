@@ -11,3 +11,17 @@ tasks.register<Test>("fuzz") {
     systemProperty("project.seed", findProperty("seed") ?: 0)
     testLogging.showStandardStreams = true
 }
+
+tasks.test { useJUnitPlatform { excludeTags("real") } }
+
+tasks.register<Test>("realModels") {
+    description = "Runs the fuzzer on graphs that PyTorch exports."
+    testClassesDirs = sourceSets.test.get().output.classesDirs
+    classpath = sourceSets.test.get().runtimeClasspath
+    useJUnitPlatform { includeTags("real") }
+}
+
+tasks.withType<Test>().configureEach {
+    if (name != "test") dependsOn(":installPython")
+    systemProperty("project.python", (rootProject.extra["cache"] as File).resolve("python/bin/python"))
+}

@@ -69,7 +69,14 @@ impl Node {
     }
 
     pub fn is_in_place(&self) -> bool {
-        self.operator.ends_with('_')
+        self.operator.ends_with('_') && !self.operator.starts_with("__")
+    }
+
+    /// The values that it or its parts may overwrite.
+    pub fn overwritten(&self) -> Vec<Value> {
+        let is_own = self.parts.is_empty() && self.is_in_place();
+        let own = self.arguments.first().filter(|_| is_own).map(|argument| argument.value);
+        self.parts.iter().flat_map(Self::overwritten).chain(own).collect()
     }
 
     pub fn argument(&self, name: &str) -> Option<Value> {

@@ -59,6 +59,10 @@ impl Footprint {
         tensor.storage().is_some_and(|storage| self.0.contains_key(&storage.identity()))
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.keys().any(|identity| other.0.contains_key(identity))
+    }
+
     /// The identity and bytes of each storage that is on a ledger.
     pub fn owned(&self) -> impl Iterator<Item = (usize, usize)> {
         self.0

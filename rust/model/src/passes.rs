@@ -144,6 +144,9 @@ fn optimize(
         freeze::add_exposed(graph, &root, &assigned, &mut exposed)?;
     }
     let mut all: Vec<_> = regions.iter_mut().flatten().collect();
+    if is_constant {
+        plan::fold_constants(&mut all, &exposed, &context)?;
+    }
     let packed = PackedWeights::take_over(&mut all, &exposed, &context)?;
     for ((_, method), regions) in methods.iter_mut().zip(regions) {
         let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));

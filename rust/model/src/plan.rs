@@ -6,6 +6,7 @@
 mod array;
 mod call;
 mod context;
+mod folding;
 mod formats;
 mod item;
 mod layout;
@@ -26,10 +27,11 @@ use torchscope_torch::{Result, Stack, Tensor, Value, Variadic, bail, runtime};
 
 use call::Frame;
 pub(crate) use context::context;
+pub(crate) use folding::fold_constants;
 use item::Item;
 pub(crate) use operators::names;
 pub(crate) use packing::PackedWeights;
-pub(crate) use region::Region;
+pub(crate) use region::{Original, Region};
 use step::Step;
 
 /// The node that stands for a region. Its last input is the position of its plan among the method's.
@@ -72,7 +74,7 @@ fn run_plan(stack: &mut Stack, inputs: usize) -> Result<()> {
 impl Plan {
     /// `is_constant` says that the model never writes to its own tensors.
     pub fn new(region: Region, is_constant: bool, context: &Context) -> Result<Self> {
-        let Region { graph, mut constants, mut originals } = region;
+        let Region { graph, mut constants, originals } = region;
         log::debug!("a plan:\n{graph}");
         let mut attributes = Vec::new();
         for (slot, item) in constants.iter_mut().enumerate().filter(|_| !is_constant) {
@@ -81,7 +83,7 @@ impl Plan {
             }
         }
         let is_kept = |slot| graph.outputs.contains(&slot) || graph.constants.contains_key(&slot);
-        let steps = Step::all_of(&graph, &graph.nodes, &is_kept, &mut originals);
+        let steps = Step::all_of(&graph, &graph.nodes, &is_kept, &originals);
         Ok(Self { constants, attributes, inputs: graph.inputs, steps, outputs: graph.outputs })
     }
 

@@ -46,6 +46,7 @@ inline bool has_subgraph(const Node& node) { return node.hasAttribute(c10::attr:
 inline const Block& subgraph(const Node& node) { return *node.g(c10::attr::Subgraph)->block(); }
 inline const std::string& member_name(const Node& node) { return node.s(c10::attr::name); }
 inline int64_t int_attribute(const Node& node, rust::Str name) { return node.i(c10::Symbol::attr(std::string(name))); }
+inline bool is_random(const Node& node) { return node.isNondeterministic(); }
 inline bool has_side_effects(const Node& node) { return node.hasSideEffects(); }
 inline rust::String source_text(const Node& node) { return rust::String::lossy(node.sourceRange().text().str()); }
 inline bool has_schema(const Node& node) { return node.maybeSchema(); }

@@ -226,6 +226,7 @@ mod ffi {
         fn subgraph(node: &Node) -> &Block;
         fn member_name(node: &Node) -> Result<&CxxString>;
         fn int_attribute(node: &Node, name: &str) -> Result<i64>;
+        fn is_random(node: &Node) -> Result<bool>;
         fn has_side_effects(node: &Node) -> Result<bool>;
         fn source_text(node: &Node) -> Result<String>;
         fn has_schema(node: &Node) -> bool;

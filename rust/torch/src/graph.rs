@@ -179,6 +179,10 @@ impl Node {
         Ok(bridge::int_attribute(self, name)?)
     }
 
+    pub fn is_random(&self) -> bool {
+        bridge::is_random(self).unwrap_or(true)
+    }
+
     /// Whether it acts on more than its arguments, as printing and seeding do.
     pub fn has_side_effects(&self) -> bool {
         bridge::has_side_effects(self).unwrap_or(true)

@@ -7,7 +7,7 @@ use torchscope_torch::{Node, Schema, Wire};
 
 /// The usual layers that are not structured kernels, and the operators that copy a container.
 const ALWAYS_NEW: &str = "\
-    _convolution _convolution_mode _native_multi_head_attention _transformer_encoder_layer_fwd abs \
+    _convolution _convolution_mode _native_multi_head_attention _transformer_encoder_layer_fwd _weight_norm abs \
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d add argsort avg_pool1d batch_norm \
     bilinear celu clip clone concat conv1d conv2d conv3d conv_transpose1d conv_transpose2d \
     conv_transpose3d convolution copy cosine_similarity div embedding embedding_bag empty_like flip \

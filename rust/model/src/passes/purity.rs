@@ -136,5 +136,5 @@ pub(super) fn is_only_read(list: &Wire) -> bool {
 pub(super) fn only_reads(node: &Node, position: usize) -> bool {
     let is_read = |schema: &Schema| schema.parameters().nth(position).is_some_and(|own| !own.is_aliased());
     node.schema().is_some_and(|schema| declares_its_aliases(schema) && is_read(schema))
-        && undeclared_writes(node, &|flag| is_false(flag, false)).is_empty()
+        && undeclared_writes(node, &|flag| is_false(flag, false)).into_iter().all(is_none)
 }

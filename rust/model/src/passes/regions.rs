@@ -1,6 +1,7 @@
 //! Takes the straight-line regions out of a TorchScript graph, and leaves one node for each.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use torchscope_graph::{self as ours, Argument, Value as Slot};
 use torchscope_torch::{
@@ -9,7 +10,7 @@ use torchscope_torch::{
 
 use super::freeze;
 use super::purity::{given_to, is_only_read, only_reads, operator_in_region};
-use crate::plan::{RUN_PLAN, Region, names};
+use crate::plan::{Original, RUN_PLAN, Region, names};
 
 /// The nodes that are left name the regions by their positions in the result. `is_constant` says that
 /// the model never writes to its own tensors.
@@ -88,10 +89,7 @@ impl<'g> Extraction<'g> {
             return Ok(());
         }
 
-        let original = |&(node, operator): &(&Node, &str)| match operator {
-            names::INT_LIST | names::TENSOR_LIST | names::UNPACK => Ok(None),
-            _ => Callable::of(node, &given_to(node), self.method).map(Some),
-        };
+        let original = |&(node, operator): &(&Node, &str)| self.original(node, operator);
         region.set_originals(members.in_order.iter().map(original).collect::<Result<_>>()?);
         inputs.push(end.insert_constant(self.regions.len() as i64)?);
         // It has no source of its own: each step that can fail brings its traceback.
@@ -102,6 +100,19 @@ impl<'g> Extraction<'g> {
         members.in_order.iter().for_each(|(node, _)| self.graph.remove(node));
         self.regions.push(region);
         Ok(())
+    }
+
+    fn original(&self, node: &Node, operator: &str) -> Result<Original> {
+        let needs_none = matches!(operator, names::INT_LIST | names::TENSOR_LIST | names::UNPACK);
+        let callable = (!needs_none).then(|| Callable::of(node, &given_to(node), self.method).map(Arc::new));
+        let is_scalar = |output: &Wire| !output.type_of().is_mutable();
+        Ok(Original {
+            callable: callable.transpose()?,
+            returns_new: node.outputs().all(is_scalar)
+                || (node.outputs().all(|output| output.type_of().kind() == TypeKind::Tensor)
+                    && (0..node.inputs().count()).all(|position| only_reads(node, position))),
+            is_random: node.is_random(),
+        })
     }
 
     fn add_node(&self, import: &mut Import<'g>, node: &'g Node, operator: &str) -> Result<()> {

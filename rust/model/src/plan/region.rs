@@ -1,5 +1,7 @@
 //! A straight-line part of a method, from its import until it becomes a plan.
 
+use std::sync::Arc;
+
 use torchscope_graph::{Constant, Graph, Node, Value as Slot};
 use torchscope_torch::{Callable, Tag, Value};
 
@@ -11,8 +13,17 @@ pub(crate) struct Region {
     pub(super) graph: Graph,
     /// A place for each of the graph's values.
     pub(super) constants: Vec<Option<Item>>,
-    /// libtorch's operator for each node, by its origin.
-    pub(super) originals: Vec<Option<Callable>>,
+    /// By each node's origin.
+    pub(super) originals: Vec<Original>,
+}
+
+/// A node as libtorch has it.
+pub(crate) struct Original {
+    /// Absent if the node's kernel takes any arguments.
+    pub callable: Option<Arc<Callable>>,
+    /// Whether no result shares memory with an input.
+    pub returns_new: bool,
+    pub is_random: bool,
 }
 
 impl Region {
@@ -34,33 +45,32 @@ impl Region {
 
     /// A tensor's elements may still change. A list's do not.
     pub fn add_constant(&mut self, value: Value) -> Slot {
-        match describe(&value) {
-            Constant::Ints(numbers) => {
-                self.add_item(Item::Ints(numbers[..].into()), Constant::Ints(numbers))
-            }
-            constant => self.add_item(value.into(), constant),
-        }
+        let slot = self.add_variable();
+        self.set_constant(slot, value);
+        slot
     }
 
     /// A number that stands for a tensor.
     pub fn add_wrapped_number(&mut self, number: Value) -> Slot {
-        let constant = describe(&number);
-        self.add_item(Item::WrappedNumber(number), constant)
+        let slot = self.add_constant(number.clone());
+        self.constants[slot.0] = Some(Item::WrappedNumber(number));
+        slot
     }
 
-    fn add_item(&mut self, item: Item, constant: Constant) -> Slot {
-        let slot = self.add_variable();
-        self.constants[slot.0] = Some(item);
+    pub(super) fn set_constant(&mut self, slot: Slot, value: Value) {
+        let constant = describe(&value);
+        self.constants[slot.0] = Some(match &constant {
+            Constant::Ints(numbers) => Item::Ints(numbers[..].into()),
+            _ => value.into(),
+        });
         self.graph.constants.insert(slot, constant);
-        slot
     }
 
     pub fn add_node(&mut self, node: Node) {
         self.graph.nodes.push(Node { origin: self.graph.nodes.len(), ..node });
     }
 
-    /// Takes libtorch's operator for each node. Only one whose kernel takes any arguments has none.
-    pub fn set_originals(&mut self, originals: Vec<Option<Callable>>) {
+    pub fn set_originals(&mut self, originals: Vec<Original>) {
         self.originals = originals;
     }
 

@@ -1,9 +1,10 @@
 //! One node of a plan, with its kernel and with what runs when that cannot.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use log::LevelFilter;
-use torchscope_graph::{Node, Value as Slot, last_uses};
+use torchscope_graph::{Graph, Node, Value as Slot, last_uses};
 use torchscope_memory::Operation;
 use torchscope_torch::{Callable, Result, bail};
 
@@ -11,25 +12,24 @@ use super::array::stopped;
 use super::call::{Call, Frame};
 use super::item::Item;
 use super::operators::Kernel;
-use torchscope_graph::Graph;
+use super::region::Original;
 
 pub(super) struct Step {
     node: Node,
     kernel: Option<Kernel>,
     /// A fused node has its parts to fall back on, and any other has libtorch's operator.
     parts: Vec<Step>,
-    original: Option<Callable>,
+    original: Option<Arc<Callable>>,
     /// The values that nothing needs after it.
     last_uses: Vec<Slot>,
 }
 
 impl Step {
-    /// Takes the nodes' callables out of `originals`, which has them by the nodes' origins.
     pub fn all_of(
         graph: &Graph,
         nodes: &[Node],
         is_kept: &dyn Fn(Slot) -> bool,
-        originals: &mut [Option<Callable>],
+        originals: &[Original],
     ) -> Vec<Self> {
         let step = |(node, last_uses): (&Node, Vec<Slot>)| {
             let inputs = node.inputs();
@@ -41,7 +41,7 @@ impl Step {
                 node: node.clone(),
                 kernel: Kernel::of(graph, node),
                 parts: Self::all_of(graph, &node.parts, &outlives_parts, originals),
-                original: node.parts.is_empty().then(|| originals[node.origin].take()).flatten(),
+                original: node.parts.is_empty().then(|| originals[node.origin].callable.clone()).flatten(),
                 last_uses,
             }
         };
@@ -50,7 +50,7 @@ impl Step {
 
     pub fn run(&self, frame: &mut Frame) -> Result<()> {
         let start = (log::max_level() == LevelFilter::Trace).then(Instant::now);
-        let call = Call { node: &self.node, frame, original: self.original.as_ref() };
+        let call = Call { node: &self.node, frame, original: self.original.as_deref() };
         let runner = match self.kernel.as_ref().and_then(|kernel| kernel.run(call)) {
             Some(result) => self.keep(frame, result).map(|()| "a kernel")?,
             None => self.fall_back(frame)?,
@@ -84,7 +84,7 @@ impl Step {
         } else if !self.parts.is_empty() {
             return self.parts.iter().try_for_each(|part| part.run(frame)).map(|()| "its parts");
         }
-        let call = Call { node: &self.node, frame, original: self.original.as_ref() };
+        let call = Call { node: &self.node, frame, original: self.original.as_deref() };
         let mut results = call.run_original(None)?;
         for slot in self.node.outputs.iter().rev() {
             frame.variables[slot.0] = results.pop().map(Item::from);

@@ -13,6 +13,7 @@
 #include <iostream>
 #include <iterator>
 #include <numeric>
+#include <ranges>
 #include <sstream>
 #include <thread>
 
@@ -26,7 +27,8 @@ struct Input {
 };
 using Request = std::vector<Input>;
 
-const std::vector<float> floats(1 << 23, 0.5F);
+const auto floats = std::views::iota(0, 1 << 23) | std::views::transform([](int i) { return i % 17 / 16.0F; }) |
+                    std::ranges::to<std::vector>();
 const std::vector<int64_t> ones(1 << 16, 1);
 
 at::Tensor input(const Input& request) {

@@ -12,8 +12,8 @@ def parse(line: str) -> Request:
     request: Request = []
     for kind, *sizes in (text.split() for text in line.split(",")):
         shape = [int(size) for size in sizes]
-        is_tokens = kind == "tokens"
-        request.append(np.ones(shape, np.int64) if is_tokens else np.full(shape, 0.5, np.float32))
+        ramp = np.resize(np.arange(17, dtype=np.float32) / np.float32(16), shape)
+        request.append(np.ones(shape, np.int64) if kind == "tokens" else ramp)
     return request
 
 

@@ -21,7 +21,9 @@ record Request(List<Input> inputs) {
       tokens = new long[words[0].equals("tokens") ? count : 0];
       floats = new float[count - tokens.length];
       Arrays.fill(tokens, 1);
-      Arrays.fill(floats, 0.5f);
+      for (int i = 0; i < floats.length; i++) {
+        floats[i] = i % 17 / 16f;
+      }
     }
 
     boolean isTokens() {

@@ -7,6 +7,10 @@ import dev.torchscope.Optimization;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Devices;
+import dev.torchscope.support.Fixtures;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
@@ -15,7 +19,7 @@ import java.util.stream.Stream;
 
 /** Runs random graphs under AUTO and NONE, which must not differ in anything but rounding. */
 public final class Differential {
-  /** Several, because a layer's packing and padding depend on the calls before. */
+  /** Several, because a graph may write to its own weights. */
   private static final int CALLS_PER_GRAPH = 6;
 
   /** How many times the effect of one rounding error a result may be off by. */
@@ -37,42 +41,87 @@ public final class Differential {
   }
 
   static void run(Device device) {
-    String methods = RandomRequest.LAYOUTS + Observation.STRIDES;
-    try (TorchModel helper = TorchModel.compile(methods, Devices.options(device))) {
-      new Differential(device, helper).checkAll();
+    try (TorchModel helper = helperOn(device)) {
+      Differential differential = new Differential(device, helper);
+      differential.report(Effort.seeds(500, 5000).mapToObj(differential::checkScript).toList());
     }
   }
 
-  private void checkAll() {
-    int graphs = Effort.choose(500, 5000);
-    List<String> faults = new ArrayList<>();
-    for (long seed = Effort.FIRST_SEED; seed < Effort.FIRST_SEED + graphs; seed++) {
-      check(seed).ifPresent(faults::add);
+  /** The same graphs as archives, which PyTorch exports into {@code folder}, against their scripts. */
+  static void runExported(Path folder) throws IOException, InterruptedException {
+    List<Trial> trials = Effort.seeds(100, 1500).mapToObj(Trial::ofOneShape).toList();
+    for (Trial trial : trials) {
+      RandomRequest first = trial.requests().getFirst();
+      String request = List.of(first.x().shape(), first.y().shape(), first.n()).toString();
+      Files.writeString(folder.resolve(trial.seed() + ".txt"), request + "\n" + trial.graph());
     }
+    Path exporter = Fixtures.root().resolve("tests/fixtures/generator/random_programs.py");
+    ProcessBuilder python = new ProcessBuilder(System.getProperty("project.python"), "-B", exporter.toString(), folder.toString());
+    assertThat(python.redirectError(ProcessBuilder.Redirect.INHERIT).start().waitFor()).isZero();
+
+    try (TorchModel helper = helperOn(Device.cpu())) {
+      Differential differential = new Differential(Device.cpu(), helper);
+      List<Optional<String>> outcomes = new ArrayList<>();
+      for (Trial trial : trials) {
+        Path archive = folder.resolve(trial.seed() + ".pt2");
+        if (Files.exists(archive)) {
+          outcomes.add(differential.check(trial, TorchModel.load(archive)));
+        }
+      }
+      assertThat(outcomes).hasSizeGreaterThan(trials.size() / 2);
+      differential.report(outcomes);
+    }
+  }
+
+  private record Trial(long seed, RandomGraph graph, List<RandomRequest> requests) {
+    static Trial of(long seed, Device device) {
+      SplittableRandom random = new SplittableRandom(seed);
+      RandomGraph graph = new RandomGraph(random, device);
+      return new Trial(seed, graph, Stream.generate(() -> RandomRequest.of(random)).limit(CALLS_PER_GRAPH).toList());
+    }
+
+    /** An archive is for the shapes, the strides and the integer that it was exported with. */
+    static Trial ofOneShape(long seed) {
+      Trial trial = of(seed, Device.cpu());
+      RandomRequest first = trial.requests().getFirst();
+      return new Trial(seed, trial.graph(), trial.requests().stream().map(each -> each.shapedLike(first)).toList());
+    }
+  }
+
+  private static TorchModel helperOn(Device device) {
+    return TorchModel.compile(RandomRequest.LAYOUTS + Observation.STRIDES, Devices.options(device));
+  }
+
+  /** Takes each graph's fault, if it had one. */
+  private void report(List<Optional<String>> outcomes) {
+    int calls = outcomes.size() * CALLS_PER_GRAPH;
+    List<String> faults = outcomes.stream().flatMap(Optional::stream).toList();
     System.out.printf(
         "%d graphs, %d calls, %d answered, %d of those too sensitive to rounding to compare%n",
-        graphs, graphs * CALLS_PER_GRAPH, answered, excused);
+        outcomes.size(), calls, answered, excused);
     faults.forEach(System.out::println);
     assertThat(faults).isEmpty();
     // A generator whose graphs always threw, or always overflowed, would prove nothing.
-    assertThat(answered).isGreaterThan(graphs * CALLS_PER_GRAPH / 2);
+    assertThat(answered).isGreaterThan(calls / 2);
     assertThat(excused).isLessThan(answered / 20);
   }
 
-  private Optional<String> check(long seed) {
-    SplittableRandom random = new SplittableRandom(seed);
-    RandomGraph graph = new RandomGraph(random, device);
-    List<RandomRequest> requests =
-        Stream.generate(() -> RandomRequest.of(random)).limit(CALLS_PER_GRAPH).toList();
-    List<Observation> expected = observe(graph.load(Optimization.NONE), requests);
-    List<Observation> actual = observe(graph.load(Optimization.AUTO), requests);
+  private Optional<String> checkScript(long seed) {
+    Trial trial = Trial.of(seed, device);
+    return check(trial, trial.graph().load(Optimization.AUTO));
+  }
+
+  private Optional<String> check(Trial trial, TorchModel optimized) {
+    List<RandomRequest> requests = trial.requests();
+    List<Observation> actual = observe(optimized, requests);
+    List<Observation> expected = observe(trial.graph().load(Optimization.NONE), requests);
     for (int call = 0; call < requests.size(); call++) {
       Optional<String> fault =
-          compare(expected.get(call), actual.get(call), graph, requests.subList(0, call + 1));
+          compare(expected.get(call), actual.get(call), trial.graph(), requests.subList(0, call + 1));
       if (fault.isPresent()) {
         return Optional.of(
             "Seed %d, call %d: %s%n%s%n%s"
-                .formatted(seed, call, fault.get(), requests.get(call), graph));
+                .formatted(trial.seed(), call, fault.get(), requests.get(call), trial.graph()));
       }
     }
     return Optional.empty();

@@ -1,5 +1,7 @@
 package dev.torchscope.fuzz;
 
+import java.util.stream.LongStream;
+
 /** How much to try: a little in {@code ./dev check}, and a lot in {@code ./dev fuzz}. */
 final class Effort {
   static final long FIRST_SEED = Long.getLong("project.seed", 0);
@@ -10,5 +12,9 @@ final class Effort {
 
   static int choose(int quick, int thorough) {
     return IS_LONG ? thorough : quick;
+  }
+
+  static LongStream seeds(int brief, int lengthy) {
+    return LongStream.range(FIRST_SEED, FIRST_SEED + choose(brief, lengthy));
   }
 }

@@ -67,6 +67,12 @@ final class RandomGraph {
           "SUM(torch.layer_norm(TERMS($a), [16], self.gain0, self.shift0))",
           "SUM(torch.group_norm(TERMS($a), 4, self.gain1, self.shift1))",
           "torch.softmax($a, -1)",
+          "torch.softmax($a, 1)",
+          "torch.prelu($a, self.gain0)",
+          "torch.clamp(torch.pow($a, 2), 0.1, 2.)",
+          "torch.slice(torch.constant_pad_nd($a, [1, 0], 0.5), -1, 0, 16)",
+          "torch.select(torch.stack([$a, $b], 1), 1, n % 2)",
+          "torch.mul(torch.chunk(torch.cat([$a, $b], 1), 2, 1)[n % 2], torch.exp(self.gain1))",
           "torch.to($a, 6)",
           "torch.to(torch.add($a, torch.to($b, 7)), 6)");
 
@@ -269,6 +275,8 @@ final class RandomGraph {
       String wide = variables.remove(variables.size() - 1);
       String hidden = pick(ACTIVATIONS).replace("$a", wide);
       assign("torch.add($b, SUM(torch.linear(TERMS(" + hidden + "), self.narrowing, self.bias5)))");
+    } else if (chance(20)) {
+      assign("SUM(torch.matmul(TERMS($a), " + pick(List.of("self.matrix0", "torch.t(self.matrix1)")) + "))");
     } else {
       String bias = chance(70) ? ", self.bias4" : "";
       assign("SUM(torch.linear(TERMS($a), self.matrix" + random.nextInt(2) + bias + "))");

@@ -38,6 +38,10 @@ record RandomRequest(Image x, Image y, float s, int n) {
       return new Image(shape, layout, random.nextLong(), extreme, pick(random, 75, 0, 1, 1 << 30));
     }
 
+    Image shapedLike(Image other) {
+      return new Image(other.shape, "contiguous", seed, extreme, extremeCount);
+    }
+
     Tensor create(TensorScope scope, TorchModel layouts) {
       long[] sizes = shape.stream().mapToLong(Long::longValue).toArray();
       float[] values = new float[(int) Arrays.stream(sizes).reduce(1, Math::multiplyExact)];
@@ -70,6 +74,11 @@ record RandomRequest(Image x, Image y, float s, int n) {
     float s = pick(random, 70, 0.75f, Float.NaN, EXTREMES.get(random.nextInt(EXTREMES.size())));
     return new RandomRequest(
         Image.of(shape, random), Image.of(otherShape, random), s, random.nextInt(4));
+  }
+
+  /** The same kinds of values in contiguous images of the other's shapes, with its integer. */
+  RandomRequest shapedLike(RandomRequest other) {
+    return new RandomRequest(x.shapedLike(other.x), y.shapedLike(other.y), s, other.n);
   }
 
   Object[] create(TensorScope scope, TorchModel layouts) {

@@ -1,0 +1,112 @@
+//! Computes at load what depends on a model's weights alone, such as a weight norm.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use torchscope_graph::{Constant, Node, Value as Slot};
+use torchscope_kernels::Context;
+use torchscope_memory::{Budget, Limits, Operation};
+use torchscope_torch::{Result, Value};
+
+use super::call::Frame;
+use super::item::Item;
+use super::region::Region;
+use super::step::Step;
+use crate::footprint::Footprint;
+
+/// What is computed may take as much memory as the region's tensors, and this much more.
+const SPARE_BYTES: usize = 1 << 20;
+
+/// For a model that never writes to its own tensors. `exposed` is what it can reach outside its regions.
+pub(crate) fn fold_constants(regions: &mut [&mut Region], exposed: &Footprint, context: &Context) -> Result<()> {
+    // A caller can write to a weight that a result shares.
+    let mut shared = exposed.clone();
+    let seen: Vec<_> = regions.iter().map(|region| region.seen_from_outside()).collect();
+    for (region, seen) in regions.iter().zip(&seen) {
+        shared.merge(&region.footprint_of(seen.iter().copied(), context)?);
+    }
+    regions.iter_mut().zip(&seen).try_for_each(|(region, seen)| region.fold(seen, &shared, context))
+}
+
+impl Region {
+    fn returns_new(&self, node: &Node) -> bool {
+        !node.parts.is_empty() || self.originals[node.origin].returns_new
+    }
+
+    /// The values that may share memory with an output, or that a node overwrites.
+    fn seen_from_outside(&self) -> HashSet<Slot> {
+        let mut seen: HashSet<_> = self.graph.outputs.iter().copied().collect();
+        for node in self.graph.nodes.iter().rev() {
+            seen.extend(node.overwritten());
+            if !self.returns_new(node) && node.outputs.iter().any(|output| seen.contains(output)) {
+                seen.extend(node.inputs());
+            }
+        }
+        seen
+    }
+
+    fn is_tensor(&self, slot: &Slot) -> bool {
+        matches!(self.graph.constants.get(slot), Some(Constant::Tensor { .. }))
+    }
+
+    fn footprint_of(&self, slots: impl Iterator<Item = Slot>, context: &Context) -> Result<Footprint> {
+        let mut footprint = Footprint::default();
+        for slot in slots.filter(|slot| self.is_tensor(slot)) {
+            self.constants[slot.0].iter().try_for_each(|item| item.to_value(context).map(|value| footprint.add_value(&value)))?;
+        }
+        Ok(footprint)
+    }
+
+    fn fold(&mut self, seen: &HashSet<Slot>, shared: &Footprint, context: &Context) -> Result<()> {
+        let (mut needed, mut kept) = (seen.clone(), Vec::new());
+        let (values, mut weights) = (self.evaluate(seen, shared, context)?, HashSet::new());
+        for node in std::mem::take(&mut self.graph.nodes).into_iter().rev() {
+            let mut wanted = node.outputs.iter().filter(|output| needed.contains(output));
+            let is_known = node.outputs.first().is_some_and(|output| values[output.0].is_some());
+            // A view costs nothing in a call, and is worth a copy only to be packed.
+            if is_known && (self.returns_new(&node) || wanted.clone().all(|output| weights.contains(output))) {
+                wanted.try_for_each(|&slot| self.keep(slot, values[slot.0].as_ref(), context))?;
+            } else {
+                needed.extend(node.inputs());
+                weights.extend(node.parts.first().unwrap_or(&node).argument("weight"));
+                kept.push(node);
+            }
+        }
+        self.graph.nodes.extend(kept.into_iter().rev());
+        Ok(())
+    }
+
+    /// Runs each node whose inputs are known and come from a weight, and that neither fails nor takes too much memory.
+    fn evaluate(&self, seen: &HashSet<Slot>, shared: &Footprint, context: &Context) -> Result<Vec<Option<Item>>> {
+        let stored = self.footprint_of(self.graph.constants.keys().copied(), context)?.bytes();
+        let limits = Arc::new(Limits::new(None, vec![Budget::new("folding".into(), stored + SPARE_BYTES).into()]));
+        let (mut frame, mut spent) = (Frame::new(&self.constants, context), 0);
+        for node in &self.graph.nodes {
+            let inputs = node.inputs();
+            let is_candidate = inputs.iter().all(|&input| frame.get(input).is_some())
+                && inputs.iter().any(|input| frame.variables[input.0].is_some() || self.is_tensor(input))
+                && !node.outputs.is_empty()
+                && !node.outputs.iter().any(|output| seen.contains(output))
+                && (!node.parts.is_empty() || !self.originals[node.origin].is_random)
+                && spent < stored + SPARE_BYTES;
+            if !is_candidate || self.footprint_of(inputs.into_iter(), context)?.overlaps(shared) {
+                continue;
+            }
+            let step = Step::all_of(&self.graph, std::slice::from_ref(node), &|_| true, &self.originals);
+            if Operation::run(&limits, || step[0].run(&mut frame)).value.is_err() {
+                node.outputs.iter().for_each(|output| frame.variables[output.0] = None);
+            } else if self.returns_new(node) {
+                let results = node.outputs.iter().filter_map(|&output| frame.get(output));
+                spent += results.map(|result| result.element_count() * size_of::<f32>()).sum::<usize>();
+            }
+        }
+        Ok(frame.variables)
+    }
+
+    /// A copy of its own makes a tensor the model's memory, and lets a layer take it over.
+    fn keep(&mut self, slot: Slot, item: Option<&Item>, context: &Context) -> Result<()> {
+        let value = item.map_or(Ok(Value::none()), |item| item.to_value(context))?;
+        self.set_constant(slot, value.as_tensor().map_or(Ok(value), |tensor| tensor.duplicate().map(Value::from))?);
+        Ok(())
+    }
+}
