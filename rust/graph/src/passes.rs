@@ -7,6 +7,7 @@ mod attention;
 mod fusion;
 mod linear;
 mod norms;
+mod padding;
 mod pointwise;
 
 pub(crate) use fusion::Pass;
@@ -16,8 +17,8 @@ pub use pointwise::{EPILOGUE, POINTWISE};
 use crate::graph::Graph;
 
 /// In this order, because each takes nodes that a later one would.
-const PIPELINE: [Pass; 5] =
-    [linear::PASS, attention::PASS, norms::PASS, pointwise::CHAINS, pointwise::EPILOGUES];
+const PIPELINE: [Pass; 6] =
+    [linear::PASS, attention::PASS, padding::PASS, norms::PASS, pointwise::CHAINS, pointwise::EPILOGUES];
 
 pub fn optimize(graph: &mut Graph, catalog: &Catalog) {
     PIPELINE.iter().for_each(|pass| pass.apply(graph, catalog));

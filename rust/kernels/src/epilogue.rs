@@ -46,9 +46,13 @@ impl<'a> Epilogue<'a> {
 impl Finish<'_> {
     pub const NOTHING: Self = Self { scale: None, shift: None, addend: None, clamp: None };
 
+    #[inline(always)]
     pub fn starting_at(&self, column: usize) -> Self {
-        let [scale, shift, addend] =
-            [self.scale, self.shift, self.addend].map(|all| all.map(|all| all.skip(column)));
+        let mut all = [self.scale, self.shift, self.addend];
+        for each in all.iter_mut().flatten() {
+            *each = each.skip(column);
+        }
+        let [scale, shift, addend] = all;
         Self { scale, shift, addend, clamp: self.clamp }
     }
 

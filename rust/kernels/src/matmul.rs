@@ -29,30 +29,27 @@ fn run<S: Isa>(
     [left, right]: [Strided; 2],
     output: Output,
 ) -> Result {
-    /// A piece packs one panel, which this many rows pay for.
+    /// A piece packs its columns, which this many rows pay for.
     const PIECE_ROWS: usize = 4 * MOST_ROWS;
+    /// They take about this many floats, so that a shallow product writes long runs of its output.
+    const PIECE_FLOATS: usize = 4096;
     let (batch, &[rows, columns]) = sizes.split_last_chunk().expect("the output has matrices");
     assert!(left.strides[batch.len() + 1] == 1 || depth == 1);
-    let (panels, blocks) = (Panels::new(simd, depth, columns), rows.div_ceil(PIECE_ROWS));
-    let count = batch.iter().product::<usize>() * blocks * panels.count();
-    let pieces =
-        Pieces { count, cycles_each: cycles::<S>(rows.min(PIECE_ROWS), depth, panels.width) };
-    context.for_each_with_scratch(pieces, depth.saturating_mul(panels.width), |piece, room| {
-        let (rest, (column, width)) = (piece / panels.count(), panels.span(piece % panels.count()));
+    let width = Panels::new(simd, depth, columns).width;
+    let span = (PIECE_FLOATS / depth).clamp(1, columns).next_multiple_of(width);
+    let (spans, blocks) = (columns.div_ceil(span), rows.div_ceil(PIECE_ROWS));
+    let count = batch.iter().product::<usize>() * blocks * spans;
+    let pieces = Pieces { count, cycles_each: cycles::<S>(rows.min(PIECE_ROWS), depth, span) };
+    let step = if span > width { MOST_ROWS / 4 } else { MOST_ROWS };
+    context.for_each_with_scratch(pieces, depth.saturating_mul(span), |piece, room| {
+        let (rest, column) = (piece / spans, piece % spans * span);
         let (index, first) = (rest / blocks, rest % blocks * PIECE_ROWS);
-        let (own, left) = (Panels::new(simd, depth, width), left.matrix(batch, index));
+        let (own, left) = (Panels::new(simd, depth, span.min(columns - column)), left.matrix(batch, index));
         own.pack(simd, right.matrix(batch, index).starting_at(0, column), room);
-        for row in (first..rows.min(first + PIECE_ROWS)).step_by(MOST_ROWS) {
-            let places = Rows::at(row..rows.min(row + MOST_ROWS), left.row_stride, columns);
-            multiply(
-                simd,
-                left.data,
-                &places,
-                own,
-                *room,
-                [depth, width],
-                output.skip(index * rows * columns + column),
-            );
+        let output = output.skip(index * rows * columns + column);
+        for row in (first..rows.min(first + PIECE_ROWS)).step_by(step) {
+            let places = Rows::at(row..rows.min(row + step), left.row_stride, columns);
+            multiply(simd, left.data, &places, own, *room, [depth, own.columns], output);
         }
     })
 }

@@ -43,11 +43,13 @@ impl Panels {
     }
 
     /// The first column of a panel, and its width.
+    #[inline(always)]
     pub fn span(self, index: usize) -> (usize, usize) {
         let column = index * self.width;
         (column, self.width.min(self.columns - column))
     }
 
+    #[inline(always)]
     pub fn get(self, data: Floats<'_>, index: usize) -> Panel<'_> {
         let (column, width) = self.span(index);
         Panel { data: data.skip(column * self.depth), column, width }

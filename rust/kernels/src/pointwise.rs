@@ -141,6 +141,7 @@ impl Evaluation<'_> {
                 Instruction::MulAdd(a, b, c) => {
                     map.mul_add([matrix(0, a), matrix(1, b), matrix(2, c)])
                 }
+                Instruction::IfNegative(a, b, c) => map.if_negative([matrix(0, a), matrix(1, b), matrix(2, c)]),
             }
         }
     }
@@ -199,6 +200,11 @@ impl<S: Isa> Map<'_, S> {
     #[inline(never)]
     fn mul_add(self, sources: [Matrix; 3]) {
         map!(self, sources, |a, b, c| a.mul_add(b, c));
+    }
+
+    #[inline(never)]
+    fn if_negative(self, sources: [Matrix; 3]) {
+        map!(self, sources, |a, b, c| a.if_below(0.0, b, c));
     }
 
     /// A source's columns are consecutive, or all the same.

@@ -114,10 +114,12 @@ impl Weights {
         size_of_val(&*self.data)
     }
 
+    #[inline(always)]
     pub(crate) fn panel(&self, group: usize, index: usize) -> Panel<'_> {
         self.panels.get(self.floats().skip(group * self.panels.columns * self.panels.depth), index)
     }
 
+    #[inline(always)]
     fn floats(&self) -> Floats<'_> {
         self.data[..].into()
     }

@@ -18,7 +18,7 @@ mod schema;
 mod weights;
 
 use serde::de::DeserializeOwned;
-use torchscope_torch::{Archive, Device, Module, Result, Stack, Value, bail};
+use torchscope_torch::{Archive, Device, Module, Result, Stack, bail};
 
 use crate::structure::Structure;
 pub(crate) use calls::UNKNOWN_OPERATOR;
@@ -71,7 +71,7 @@ pub(crate) fn read(archive: &mut Archive, module: &Module, device: Device) -> Re
         Signature { inputs: Inputs::of(&program, call, Bounds::AsPyTorch)?, return_type, result };
     let devices = Devices::new(&program.graph_module.graph, device);
     weights::attach(archive, &module.object(), devices)?;
-    let uses_autocast = lower::into_forward(&program, module, devices)?;
+    let uses_autocast = lower::into_forward(&program, module, devices, signature.result.is_leaf())?;
     Ok(Exported { signature, uses_autocast })
 }
 
@@ -125,18 +125,22 @@ fn parse<T: DeserializeOwned>(record: &str, json: &[u8]) -> Result<T> {
 }
 
 impl Signature {
-    /// Takes `self` and the arguments, lets `run` turn them into a list, and leaves that nested.
+    /// Takes `self` and the arguments, has `run` turn them into the outputs, and leaves those nested.
     pub fn call(
         &self,
         stack: &mut Stack,
         run: impl FnOnce(&mut Stack) -> Result<()>,
     ) -> Result<()> {
-        let inputs = self.inputs.admit(stack)?.into_iter().map(|leaf| leaf.value);
-        *stack = stack.get(0).map(Value::from).into_iter().chain(inputs).collect();
+        let inputs = self.inputs.admit(stack)?;
+        while stack.len() > 1 {
+            stack.pop();
+        }
+        inputs.into_iter().for_each(|leaf| stack.push(leaf.value));
         run(stack)?;
-        let Some(list) = stack.get(0) else { bail!(Internal, "the graph returned nothing") };
-        let outputs = list.parts()?;
-        *stack = Stack::from_iter([self.result.fill(&mut outputs.iter().map(Into::into))?]);
+        if !self.result.is_leaf() {
+            let Some(list) = stack.pop() else { bail!(Internal, "the graph returned nothing") };
+            stack.push(self.result.fill(&mut list.parts()?.iter().map(Into::into))?);
+        }
         Ok(())
     }
 }

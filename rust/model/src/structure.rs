@@ -1,5 +1,6 @@
 //! The nesting of an exported model's inputs and outputs. Its graph or library takes flat lists.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use cxx::UniquePtr;
@@ -26,9 +27,9 @@ pub(crate) enum Key {
 }
 
 /// One of a call's flat inputs.
-pub(crate) struct Leaf {
+pub(crate) struct Leaf<'p> {
     /// Such as `masks[0]`.
-    pub path: String,
+    pub path: Cow<'p, str>,
     pub value: Value,
 }
 
@@ -103,6 +104,10 @@ impl Structure {
         }
     }
 
+    pub fn is_leaf(&self) -> bool {
+        matches!(self, Self::Leaf)
+    }
+
     pub fn leaf_count(&self) -> usize {
         match self {
             Self::Leaf => 1,
@@ -128,18 +133,18 @@ impl Structure {
     }
 
     /// The leaves of a call's arguments, in order.
-    pub fn flatten_all<'v>(
-        parameters: &[(String, Self)],
+    pub fn flatten_all<'p, 'v>(
+        parameters: &'p [(String, Self)],
         arguments: impl Iterator<Item = &'v IValue>,
-    ) -> Result<Vec<Leaf>> {
+    ) -> Result<Vec<Leaf<'p>>> {
         let mut leaves = Vec::new();
         for ((name, structure), argument) in parameters.iter().zip(arguments) {
-            structure.flatten(argument, name.clone(), &mut leaves)?;
+            structure.flatten(argument, name.into(), &mut leaves)?;
         }
         Ok(leaves)
     }
 
-    fn flatten(&self, value: &IValue, path: String, leaves: &mut Vec<Leaf>) -> Result<()> {
+    fn flatten<'p>(&self, value: &IValue, path: Cow<'p, str>, leaves: &mut Vec<Leaf<'p>>) -> Result<()> {
         if let Self::Leaf = self {
             leaves.push(Leaf { path, value: value.into() });
             return Ok(());
@@ -167,7 +172,7 @@ impl Structure {
             let Some(part) = position.and_then(|position| parts.get(position)) else {
                 bail!(Argument, "'{path}' lacks the key {key}");
             };
-            child.flatten(part, format!("{path}[{key}]"), leaves)?;
+            child.flatten(part, format!("{path}[{key}]").into(), leaves)?;
         }
         Ok(())
     }

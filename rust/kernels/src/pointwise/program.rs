@@ -43,6 +43,8 @@ pub enum Instruction {
     Binary(Binary, Source, Source),
     /// `a * b + c`, rounded once.
     MulAdd(Source, Source, Source),
+    /// The second where the first is negative, and otherwise the third.
+    IfNegative(Source, Source, Source),
 }
 
 /// Its result is that of the last instruction.

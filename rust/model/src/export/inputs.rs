@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rustc_hash::FxHashMap;
 use torchscope_torch::{IValue, Result, Stack, Tag, Value, bail};
 
 use super::assumptions::symbols_of_two_or_more;
@@ -96,21 +97,22 @@ impl Inputs {
     }
 
     /// Checks the arguments that follow `self`, and returns their leaves but for the fixed ones.
-    pub fn admit(&self, stack: &Stack) -> Result<Vec<Leaf>> {
-        let leaves = Structure::flatten_all(&self.parameters, stack.iter().skip(1))?;
-        let mut symbols = Symbols::new();
+    pub fn admit(&self, stack: &Stack) -> Result<Vec<Leaf<'_>>> {
+        let mut leaves = Structure::flatten_all(&self.parameters, stack.iter().skip(1))?;
+        let mut symbols = Symbols::default();
         let mut checks = self.expected.iter().zip(&leaves);
         checks.try_for_each(|(expected, leaf)| expected.check(leaf, &mut symbols))?;
+        drop(symbols);
         self.guards.iter().try_for_each(|guard| guard.check(&leaves))?;
-        let varying =
-            |(expected, leaf): (&Expected, Leaf)| match (expected, Scalar::of(&leaf.value)) {
-                (Expected::Fixed(_), _) => None,
-                (Expected::Float, Some(number)) => {
-                    Some(Leaf { value: number.float().into(), ..leaf })
-                }
-                _ => Some(leaf),
-            };
-        Ok(self.expected.iter().zip(leaves).filter_map(varying).collect())
+        let mut expected = self.expected.iter();
+        leaves.retain_mut(|leaf| {
+            let expected = expected.next();
+            if let (Some(Expected::Float), Some(number)) = (expected, Scalar::of(&leaf.value)) {
+                leaf.value = number.float().into();
+            }
+            !matches!(expected, Some(Expected::Fixed(_)))
+        });
+        Ok(leaves)
     }
 }
 
@@ -181,7 +183,7 @@ impl Ranges {
 }
 
 /// The first size that was seen for each symbol: its form, its value, and the input that has it.
-type Symbols<'s> = HashMap<&'s str, (&'s Linear, i64, &'s Leaf)>;
+type Symbols<'s> = FxHashMap<&'s str, (&'s Linear, i64, &'s Leaf<'s>)>;
 
 impl Expected {
     fn of(input: &Argument, program: &Program, ranges: &Ranges) -> Result<Self> {

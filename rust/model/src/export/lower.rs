@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use torchscope_torch::{
-    Block, DType, IValue, Kind, Module, Node, Result, Type, TypeKind, Value, Wire, bail,
+    Block, DType, IValue, Kind, Module, Node, Result, Stack, Type, TypeKind, Value, Wire, bail,
 };
 
 use super::operands::{Values, declared_type};
@@ -12,9 +12,9 @@ use super::primitives::AUTOCAST;
 use super::schema::{Argument, Graph, InputSpec, Node as Step, OutputSpec, Program};
 use super::{Devices, calls};
 
-/// Makes `forward` take the flat inputs that are not fixed, and return a list of the flat outputs.
-/// Returns whether the graph switches autocast on.
-pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices) -> Result<bool> {
+/// Makes `forward` take the flat inputs that are not fixed, and return a list of the flat outputs,
+/// or the one output if it `is_bare`. Returns whether the graph switches autocast on.
+pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices, is_bare: bool) -> Result<bool> {
     let Some(forward) = module.methods().next() else {
         bail!(Internal, "the module has no method")
     };
@@ -68,7 +68,16 @@ pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices)
             end,
         )?;
     }
-    end.replace_input(0, end.insert("prim::ListConstruct", &results, &Type::list_of_any(), end)?)?;
+    let result = match results[..] {
+        [only] if is_bare => only,
+        // A list of `Any` would have its depth checked in each call.
+        _ if results.iter().all(|result| result.type_of().kind() == TypeKind::Tensor) => {
+            let tensors = Value::list(&Type::tensor(), &Stack::new())?.type_of()?;
+            end.insert("prim::ListConstruct", &results, &tensors, end)?
+        }
+        _ => end.insert("prim::ListConstruct", &results, &Type::list_of_any(), end)?,
+    };
+    end.replace_input(0, result)?;
     Ok(uses_autocast.get())
 }
 

@@ -30,7 +30,7 @@ struct View {
 
 struct Base {
     tensor: Tensor,
-    relaid: Option<Relaid>,
+    relaid: Option<Box<Relaid>>,
 }
 
 /// For a base whose memory is not in PyTorch's order.
@@ -73,12 +73,12 @@ impl Array {
     }
 
     fn on(tensor: Tensor, actual: Layout, nominal: Option<Layout>) -> Self {
-        let relaid = nominal.clone().map(|nominal| Relaid {
+        let relaid = nominal.clone().map(|nominal| Box::new(Relaid {
             actual: actual.clone(),
             nominal,
             restored: OnceCell::new(),
             is_claimed: false.into(),
-        });
+        }));
         let base = Arc::new(Base { tensor, relaid });
         Self(Arc::new(View { base, actual, nominal, is_base: true, tensor: OnceCell::new() }))
     }

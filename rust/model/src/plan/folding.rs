@@ -68,7 +68,7 @@ impl Region {
                 wanted.try_for_each(|&slot| self.keep(slot, values[slot.0].as_ref(), context))?;
             } else {
                 needed.extend(node.inputs());
-                weights.extend(node.parts.first().unwrap_or(&node).argument("weight"));
+                weights.extend([&node].into_iter().chain(node.parts.first()).find_map(|layer| layer.argument("weight")));
                 kept.push(node);
             }
         }

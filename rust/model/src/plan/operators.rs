@@ -9,6 +9,7 @@ mod convolution;
 mod copies;
 mod linear;
 mod lists;
+mod masks;
 mod norms;
 mod pointwise;
 mod pooling;

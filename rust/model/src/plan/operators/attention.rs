@@ -1,9 +1,9 @@
 //! Attention, as one operator and as the graph's pass finds it written out.
 
 use torchscope_kernels::{Attention, Dims, Target};
-use torchscope_torch::DType;
 
-use crate::plan::array::{Array, layout_of};
+use super::masks::additive_mask;
+use crate::plan::array::Array;
 use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
@@ -47,6 +47,8 @@ pub(super) fn written_out(call: Call) -> Option<Item> {
 pub(super) fn scaled_dot_product(call: Call) -> Option<Item> {
     let (queries, is_causal) = (call.array("query")?, call.flag("is_causal")?);
     (call.number("dropout_p")? == 0.0 && (call.lacks("attn_mask") || !is_causal)).then_some(())?;
+    // For other ranks, the result's layout depends on the version of libtorch.
+    (queries.rank() == 4 || queries.nominal().is_plainly_row_major()).then_some(())?;
     let usual_scale = (*queries.sizes().last()? as f64).sqrt().recip();
     let mask = |call: &Call, name: &str| {
         let item = call.item(name)?;
@@ -63,23 +65,6 @@ pub(super) fn scaled_dot_product(call: Call) -> Option<Item> {
         is_fused: true,
     };
     operands.run(call)
-}
-
-/// Turns a mask of bools into 0 and minus infinity. What it repeats is converted once.
-fn additive_mask(item: &Item) -> Option<Array> {
-    let mask = item.as_other()?.as_tensor().filter(|mask| mask.dtype() == DType::BOOL)?;
-    let (whole, storage) = (layout_of(&mask)?, mask.storage_memory());
-    let repeated = (0..whole.rank()).filter(|&axis| whole.strides[axis] == 0);
-    let distinct = repeated.fold(whole.clone(), |layout, axis| layout.narrowed(axis, 0, 1));
-    let layout = distinct.is_dense().then(|| distinct.of_copy())?;
-    let convert = |data: &mut [f32]| {
-        let flags = storage.bytes(distinct.offset..distinct.offset + data.len());
-        for (term, flag) in data.iter_mut().zip(flags) {
-            *term = if flag == 0 { f32::NEG_INFINITY } else { 0.0 };
-        }
-        Ok(())
-    };
-    Array::compute(&layout, layout.clone(), convert)?.view(|own| own.expanded(&whole.sizes))
 }
 
 impl Operands<'_> {

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 use torchscope_graph::{Graph, Node, Value as Slot};
 use torchscope_kernels::{self as kernels, Matrix, Program, Source, Target};
 
+use super::masks::additive_mask;
 use super::norms::BatchNorm;
 use super::pointwise::{Format, Operand, Part, Translation};
 use crate::plan::array::Array;
@@ -58,11 +59,11 @@ impl Chain {
         let mut results = SmallVec::<Layout, 2>::new();
         for part in &self.parts {
             let is_full = |source: &Source| match *source {
-                Source::Operand(index) => operands[index].sizes[..] == *sizes,
+                Source::Operand(index) => matches!(self.operands[index], Operand::Value(_)) && operands[index].sizes[..] == *sizes,
                 Source::Result(_) => true,
                 Source::Constant(_) => false,
             };
-            let leaders = if part.format == Format::Pointwise { 2 } else { 1 };
+            let leaders = if part.format == Format::Pointwise { 3 } else { 1 };
             part.inputs.iter().take(leaders).any(is_full).then_some(())?;
             if is_plain {
                 continue;
@@ -74,11 +75,12 @@ impl Chain {
                 }
                 Source::Constant(_) => Some(&number),
             };
-            let inputs = part.inputs.iter().map(layout).collect::<Option<SmallVec<_, 2>>>()?;
+            let inputs = part.inputs.iter().map(layout).collect::<Option<SmallVec<_, 3>>>()?;
             let result = match part.format {
                 Format::Pointwise => Layout::of_pointwise(sizes, &inputs),
                 Format::Copy => inputs[0].of_copy(),
                 Format::BatchNorm => inputs[0].after_batch_norm(),
+                Format::RowMajor => Layout::row_major(sizes),
                 Format::InPlace => inputs[0].is_dense().then(|| inputs[0].of_copy())?,
             };
             drop(inputs);
@@ -138,6 +140,7 @@ fn read(frame: &Frame, operands: &[Operand], sizes: &[usize]) -> Option<Arrays> 
                 let item = frame.get(*slot)?;
                 arrays.push(item.as_array().cloned().or_else(|| scalar(item.as_number()?))?);
             }
+            Operand::Mask(slot) => arrays.push(additive_mask(frame.get(*slot)?)?),
             Operand::Slopes(slot) => {
                 let slopes = frame.get(*slot)?.as_array().filter(|slopes| slopes.rank() <= 1)?;
                 arrays.push(along_channels(slopes)?);

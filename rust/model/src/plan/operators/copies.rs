@@ -98,7 +98,7 @@ pub(super) fn stack(call: Call) -> Option<Item> {
     // libtorch joins along an existing axis where it can, which gives a channels-last input's result
     // other strides.
     let is_plain =
-        |item: &Item| item.as_array().is_some_and(|array| array.nominal().is_row_major());
+        |item: &Item| item.as_array().is_some_and(|array| array.nominal().is_plainly_row_major());
     let parts = items.iter().map(part).collect::<Option<SmallVec<_, 4>>>()?;
     items.iter().all(is_plain).then(|| joined(call, &parts, axis, false))?
 }

@@ -8,6 +8,8 @@ use torchscope_kernels::{Binary, Instruction, Source, Unary};
 #[derive(Clone)]
 pub(super) enum Operand {
     Value(Slot),
+    /// Bools, of which those that are false become negative.
+    Mask(Slot),
     /// A vector along the second dimension, or one number.
     Slopes(Slot),
     /// What this batch norm multiplies by. What it adds is the next operand.
@@ -22,12 +24,13 @@ pub(super) enum Format {
     /// As `empty_like` of its input.
     Copy,
     BatchNorm,
+    RowMajor,
     InPlace,
 }
 
 /// One of the nodes.
 pub(super) struct Part {
-    pub inputs: SmallVec<Source, 2>,
+    pub inputs: SmallVec<Source, 3>,
     pub format: Format,
     /// The instruction that gives its result.
     pub result: usize,
@@ -92,6 +95,20 @@ impl<'g> Translation<'g> {
                     _ => return None,
                 }
             }
+            "masked_fill" => {
+                format = Format::RowMajor;
+                let mask = self.operand(Operand::Mask(node.argument("mask")?));
+                Instruction::IfNegative(mask, input, Source::Constant(self.filler(node, "value")?))
+            }
+            "where" => {
+                let mask = self.operand(Operand::Mask(node.argument("condition")?));
+                let other = self.source(node.argument("other")?);
+                // libtorch refuses a number that a float cannot hold.
+                let is_number = |name| self.graph.constant(node, name).and_then(Constant::as_number).is_some();
+                ["self", "other"].into_iter().all(|name| !is_number(name) || self.filler(node, name).is_some()).then_some(())?;
+                inputs = [mask, input, other].into();
+                Instruction::IfNegative(mask, other, input)
+            }
             "reciprocal" => Instruction::Binary(Binary::Div, Source::Constant(1.0), input),
             _ => {
                 if matches!(function, "hardtanh" | "relu6") {
@@ -147,6 +164,12 @@ impl<'g> Translation<'g> {
     fn number(&self, node: &Node, name: &str) -> Option<f32> {
         let number = self.graph.constant(node, name)?.as_number()?;
         (number.abs() <= f32::MAX.into()).then_some(number as f32)
+    }
+
+    /// The same, or an infinite one.
+    fn filler(&self, node: &Node, name: &str) -> Option<f32> {
+        let number = self.graph.constant(node, name)?.as_number()?;
+        self.number(node, name).or(number.is_infinite().then_some(number as f32))
     }
 
     fn source(&mut self, slot: Slot) -> Source {
