@@ -17,8 +17,14 @@ pub use pointwise::{EPILOGUE, POINTWISE};
 use crate::graph::Graph;
 
 /// In this order, because each takes nodes that a later one would.
-const PIPELINE: [Pass; 6] =
-    [linear::PASS, attention::PASS, padding::PASS, norms::PASS, pointwise::CHAINS, pointwise::EPILOGUES];
+const PIPELINE: [Pass; 6] = [
+    linear::PASS,
+    attention::PASS,
+    padding::PASS,
+    norms::PASS,
+    pointwise::CHAINS,
+    pointwise::EPILOGUES,
+];
 
 pub fn optimize(graph: &mut Graph, catalog: &Catalog) {
     PIPELINE.iter().for_each(|pass| pass.apply(graph, catalog));

@@ -91,14 +91,24 @@ impl Attention<'_> {
             while start < last {
                 let block_end = (start / self.key_block + 1).saturating_mul(self.key_block);
                 let end = last.min(start + BLOCK).min(block_end);
-                let [scored, mixed] =
-                    [end, block_end].map(|count| if self.is_causal { count.min(self.key_count) } else { self.key_count });
+                let [scored, mixed] = [end, block_end].map(|count| {
+                    if self.is_causal { count.min(self.key_count) } else { self.key_count }
+                });
                 let rows = Rows::at(0..end - start, queries.row_stride, stride);
                 let left = queries.starting_at(start, 0).data;
                 multiply(simd, left, &rows, keys, *packed_keys, [self.width, scored], scores);
                 self.weigh(simd, start..end, mask, scores, [stride, mixed]);
-                let (rows, output) = (Rows::at(0..end - start, stride, row_stride), output.skip(start * row_stride));
-                multiply(simd, *scores, &rows, values, *packed_values, [mixed, self.value_width], output);
+                let (rows, output) =
+                    (Rows::at(0..end - start, stride, row_stride), output.skip(start * row_stride));
+                multiply(
+                    simd,
+                    *scores,
+                    &rows,
+                    values,
+                    *packed_values,
+                    [mixed, self.value_width],
+                    output,
+                );
                 start = end;
             }
         })
@@ -132,7 +142,8 @@ impl Attention<'_> {
                     most = most.max(score);
                 });
                 let most = most.largest_lane();
-                largest[row] = if self.allows_masked_rows && most == f32::NEG_INFINITY { 0.0 } else { most };
+                largest[row] =
+                    if self.allows_masked_rows && most == f32::NEG_INFINITY { 0.0 } else { most };
             }
             // A loop of its own lets the rows' long chains of dependent steps overlap.
             for (row, query) in queries.clone().enumerate() {

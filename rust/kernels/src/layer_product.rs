@@ -29,7 +29,12 @@ pub(crate) struct LayerProduct<'a> {
 
 impl LayerProduct<'_> {
     /// `locate` says where some rows are. With a pointwise chain, their results must be consecutive.
-    pub fn run<S: Isa>(&self, simd: S, context: &Context, locate: impl Fn(Range<usize>) -> Rows + Sync) -> Result {
+    pub fn run<S: Isa>(
+        &self,
+        simd: S,
+        context: &Context,
+        locate: impl Fn(Range<usize>) -> Rows + Sync,
+    ) -> Result {
         let Weights { shape, panels, .. } = *self.weights;
         let (columns, all_panels) = (shape.groups * shape.outputs, shape.groups * panels.count());
         let depth = self.segments.iter().map(|segment| segment.len).sum();
@@ -57,7 +62,8 @@ impl LayerProduct<'_> {
                     resumes: false,
                 };
                 product.run(simd, &rows);
-                (block.column, block.columns) = (block.column.min(column), block.columns + panel.width);
+                (block.column, block.columns) =
+                    (block.column.min(column), block.columns + panel.width);
             }
             if let Some(chain) = chain {
                 chain.apply(simd, self.output, columns, block);
@@ -69,10 +75,15 @@ impl LayerProduct<'_> {
     fn cut<S: Isa>(&self, depth: usize, panels: usize, threads: usize) -> (usize, usize) {
         let wanted = if threads > 1 { PIECES_FOR_EACH_THREAD * threads } else { 1 };
         // Neighbouring pixels of a convolution share most of their terms.
-        let most_rows = (LEFT_FLOATS / self.weights.shape.inputs).clamp(MOST_ROWS / 2, MOST_ROWS) / 6 * 6;
+        let most_rows =
+            (LEFT_FLOATS / self.weights.shape.inputs).clamp(MOST_ROWS / 2, MOST_ROWS) / 6 * 6;
         let blocks = self.rows.div_ceil(most_rows).max(wanted.div_ceil(2 * panels));
         let rows = self.rows.div_ceil(blocks).next_multiple_of(6);
-        let worthwhile = PIECE_CYCLES.div_ceil(cycles::<S>(rows.min(self.rows), depth, self.weights.panels.width));
+        let worthwhile = PIECE_CYCLES.div_ceil(cycles::<S>(
+            rows.min(self.rows),
+            depth,
+            self.weights.panels.width,
+        ));
         let runs = panels.div_ceil(worthwhile).max(wanted.div_ceil(self.rows.div_ceil(rows)));
         (rows, panels.div_ceil(runs))
     }

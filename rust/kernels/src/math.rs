@@ -19,7 +19,8 @@ impl<S: Isa> Vector<S> {
         let rounded = self.mul_add(LOG2_E, ROUND);
         let n = rounded - ROUND;
         let rest = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, self));
-        let series = rest.polynomial([1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
+        let series =
+            rest.polynomial([1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
         (rounded, series * rest)
     }
 
@@ -37,7 +38,8 @@ impl<S: Isa> Vector<S> {
     #[inline(always)]
     fn power_of_two(self) -> Self {
         let simd = self.simd;
-        let bits = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(self.lanes), simd.splat_u32s(23));
+        let bits =
+            simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(self.lanes), simd.splat_u32s(23));
         self.with(simd.transmute_f32s_u32s(bits))
     }
 
@@ -83,9 +85,16 @@ impl<S: Isa> Vector<S> {
     /// A quotient of polynomials, fitted for the least greatest error up to 3.9. It passes 1 after that.
     #[inline(always)]
     pub fn erf(self) -> Self {
-        const ABOVE: [f32; 6] =
-            [FRAC_2_SQRT_PI, 0.190_931_22, 0.052_833_99, 0.003_792_626_3, 2.862_785_8e-4, 2.056_415_7e-6];
-        const BELOW: [f32; 6] = [1.0, 0.502_540_8, 0.114_340_6, 0.015_022_390_5, 0.001_170_566, 3.823_008e-5];
+        const ABOVE: [f32; 6] = [
+            FRAC_2_SQRT_PI,
+            0.190_931_22,
+            0.052_833_99,
+            0.003_792_626_3,
+            2.862_785_8e-4,
+            2.056_415_7e-6,
+        ];
+        const BELOW: [f32; 6] =
+            [1.0, 0.502_540_8, 0.114_340_6, 0.015_022_390_5, 0.001_170_566, 3.823_008e-5];
         let square = (self * self).at_most(18.0);
         (self * square.polynomial(ABOVE) / square.polynomial(BELOW)).at_least(-1.0).at_most(1.0)
     }

@@ -44,7 +44,8 @@ fn run<S: Isa>(
     context.for_each_with_scratch(pieces, depth.saturating_mul(span), |piece, room| {
         let (rest, column) = (piece / spans, piece % spans * span);
         let (index, first) = (rest / blocks, rest % blocks * PIECE_ROWS);
-        let (own, left) = (Panels::new(simd, depth, span.min(columns - column)), left.matrix(batch, index));
+        let (own, left) =
+            (Panels::new(simd, depth, span.min(columns - column)), left.matrix(batch, index));
         own.pack(simd, right.matrix(batch, index).starting_at(0, column), room);
         let output = output.skip(index * rows * columns + column);
         for row in (first..rows.min(first + PIECE_ROWS)).step_by(step) {

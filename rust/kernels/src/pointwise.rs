@@ -141,7 +141,9 @@ impl Evaluation<'_> {
                 Instruction::MulAdd(a, b, c) => {
                     map.mul_add([matrix(0, a), matrix(1, b), matrix(2, c)])
                 }
-                Instruction::IfNegative(a, b, c) => map.if_negative([matrix(0, a), matrix(1, b), matrix(2, c)]),
+                Instruction::IfNegative(a, b, c) => {
+                    map.if_negative([matrix(0, a), matrix(1, b), matrix(2, c)])
+                }
             }
         }
     }

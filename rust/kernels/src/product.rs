@@ -43,7 +43,10 @@ impl Rows {
 
     /// The rows of two matrices, at these strides.
     pub fn at(rows: Range<usize>, left: usize, output: usize) -> Self {
-        Self::new(rows.len(), |row| Row { left: (rows.start + row) * left, output: (rows.start + row) * output })
+        Self::new(rows.len(), |row| Row {
+            left: (rows.start + row) * left,
+            output: (rows.start + row) * output,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -96,7 +99,9 @@ impl Product<'_> {
         // The innermost loop reads without checks of its own.
         for segment in self.segments {
             self.left.part(rows.furthest + segment.left, segment.len);
-            self.panel.data.part(segment.panel_row * self.panel.width, segment.len * self.panel.width);
+            self.panel
+                .data
+                .part(segment.panel_row * self.panel.width, segment.len * self.panel.width);
         }
         let (mut rest, mut resumes) = (self.segments, self.resumes);
         loop {
@@ -122,9 +127,14 @@ impl Product<'_> {
         let height = if vectors * 2 <= S::TILE_VECTORS { 8 } else { 6 };
         // For the same reason, a very short last tile evens out with the one before it.
         let (tiles, left_over) = (rows.len().div_ceil(height), rows.len() % height);
-        let last = if tiles > 1 && (1..height - 2).contains(&left_over) { height + left_over } else { left_over };
+        let last = if tiles > 1 && (1..height - 2).contains(&left_over) {
+            height + left_over
+        } else {
+            left_over
+        };
         let (full, last) = rows.split_at(rows.len() - last);
-        let (second_last, last) = last.split_at(if last.len() > height { last.len() / 2 } else { 0 });
+        let (second_last, last) =
+            last.split_at(if last.len() > height { last.len() / 2 } else { 0 });
 
         // What follows this part of the panel is needed next. Fetching it is spread over all tiles.
         let end = self.segments.last().map_or(0, |last| last.panel_row + last.len) * width;
@@ -145,7 +155,9 @@ impl Product<'_> {
                 };
             }
             tiles!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6;);
-            ahead.address = ahead.address.wrapping_add(rows.len().div_ceil(height) * (depth / UNROLL) * ahead.step);
+            ahead.address = ahead
+                .address
+                .wrapping_add(rows.len().div_ceil(height) * (depth / UNROLL) * ahead.step);
         }
     }
 
@@ -177,22 +189,35 @@ impl Product<'_> {
                         starts[row] = starts[row].wrapping_add(rows[row].left + segment.left);
                     }
                     let right = panel.data.address().wrapping_add(segment.panel_row * width);
-                    let whole = if IS_WHOLE { segment.len } else { segment.len.min(near_end.saturating_sub(segment.panel_row)) };
+                    let whole = if IS_WHOLE {
+                        segment.len
+                    } else {
+                        segment.len.min(near_end.saturating_sub(segment.panel_row))
+                    };
                     let mut term = 0;
                     // SAFETY: `run` has checked both sides' segments, and `whole` the vectors that overlap.
                     unsafe {
                         while term + UNROLL <= whole {
                             for term in term..term + UNROLL {
-                                tile.add_products(&starts, term, tile.read_row(right.add(term * width)));
+                                tile.add_products(
+                                    &starts,
+                                    term,
+                                    tile.read_row(right.add(term * width)),
+                                );
                             }
                             ahead.advance(simd);
                             term += UNROLL;
                         }
                         for term in term..whole {
-                            tile.add_products(&starts, term, tile.read_row(right.add(term * width)));
+                            tile.add_products(
+                                &starts,
+                                term,
+                                tile.read_row(right.add(term * width)),
+                            );
                         }
                         for term in whole..segment.len {
-                            let weights = tile.load_row(panel.data, (segment.panel_row + term) * width);
+                            let weights =
+                                tile.load_row(panel.data, (segment.panel_row + term) * width);
                             tile.add_products(&starts, term, weights);
                         }
                     }

@@ -34,7 +34,12 @@ fn largest<S: Isa>(simd: S, row: Floats) -> f32 {
 /// Writes the softmax of a row whose greatest value is `most`, or zeros if all are far below that.
 /// The output may be the input. Unless it `IS_EXACT`, a share below 1e-38 becomes 0.
 #[inline(always)]
-pub(crate) fn normalize<S: Isa, const IS_EXACT: bool>(simd: S, input: Floats, most: f32, output: Output) {
+pub(crate) fn normalize<S: Isa, const IS_EXACT: bool>(
+    simd: S,
+    input: Floats,
+    most: f32,
+    output: Output,
+) {
     let (len, output) = (input.len(), output.part(0, input.len()));
     let mut sum = Vector::splat(simd, 0.0);
     for_each_vector!(S, len, |at, count| {

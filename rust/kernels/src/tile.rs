@@ -144,4 +144,3 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         }
     }
 }
-

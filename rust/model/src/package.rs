@@ -120,7 +120,7 @@ impl Package {
         let mut inputs = Vec::new();
         for Leaf { path, value } in leaves {
             match value.as_tensor() {
-                Some(tensor) => inputs.push((path, tensor)),
+                Some(tensor) => inputs.push((path.into_owned(), tensor)),
                 None if value.tag() == Tag::None => {}
                 None => bail!(
                     Argument,

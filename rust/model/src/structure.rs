@@ -144,7 +144,12 @@ impl Structure {
         Ok(leaves)
     }
 
-    fn flatten<'p>(&self, value: &IValue, path: Cow<'p, str>, leaves: &mut Vec<Leaf<'p>>) -> Result<()> {
+    fn flatten<'p>(
+        &self,
+        value: &IValue,
+        path: Cow<'p, str>,
+        leaves: &mut Vec<Leaf<'p>>,
+    ) -> Result<()> {
         if let Self::Leaf = self {
             leaves.push(Leaf { path, value: value.into() });
             return Ok(());

@@ -63,10 +63,6 @@ inline std::unique_ptr<AllocationWatch> watch_allocations(AllocationHook hook) {
   return std::make_unique<AllocationWatch>(c10::DebugInfoKind::PROFILER_STATE, std::make_shared<AllocationReporter>(hook));
 }
 
-// Of the current GPU: whether it is Ampere or later, and libtorch has cuDNN.
-inline bool has_modern_cudnn() {
-  return at::detail::getCUDAHooks().hasCuDNN() && at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8();
-}
 
 inline size_t free_device_memory(int8_t index) { return c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(index).first; }
 

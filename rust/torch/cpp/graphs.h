@@ -19,7 +19,7 @@ namespace torchscope {
 using Graph = std::shared_ptr<torch::jit::Graph>;
 using Block = torch::jit::Block;
 using Node = torch::jit::Node;
-using Wire = torch::jit::Value;
+using GraphValue = torch::jit::Value;
 using Code = torch::jit::Code;
 
 // Rust holds shared references into a graph that one thread owns and edits.
@@ -37,9 +37,9 @@ inline const Block& owning_block(const Node& node) { return *node.owningBlock();
 
 inline rust::Str node_kind(const Node& node) { return node.kind().toQualString(); }
 inline size_t input_count(const Node& node) { return node.inputs().size(); }
-inline const Wire& input(const Node& node, size_t index) { return *node.inputs()[index]; }
+inline const GraphValue& input(const Node& node, size_t index) { return *node.inputs()[index]; }
 inline size_t output_count(const Node& node) { return node.outputs().size(); }
-inline const Wire& output(const Node& node, size_t index) { return *node.outputs()[index]; }
+inline const GraphValue& output(const Node& node, size_t index) { return *node.outputs()[index]; }
 inline size_t block_count(const Node& node) { return node.blocks().size(); }
 inline const Block& block(const Node& node, size_t index) { return *node.blocks()[index]; }
 inline bool has_subgraph(const Node& node) { return node.hasAttribute(c10::attr::Subgraph); }
@@ -52,13 +52,13 @@ inline rust::String source_text(const Node& node) { return rust::String::lossy(n
 inline bool has_schema(const Node& node) { return node.maybeSchema(); }
 inline const c10::FunctionSchema& node_schema(const Node& node) { return node.schema(); }
 
-inline const Node& producer(const Wire& wire) { return *wire.node(); }
-inline const Type& wire_type(const Wire& wire) { return wire.type(); }
-inline size_t use_count(const Wire& wire) { return wire.uses().size(); }
-inline const Node& user(const Wire& wire, size_t index) { return *wire.uses()[index].user; }
-inline size_t use_position(const Wire& wire, size_t index) { return wire.uses()[index].offset; }
-inline std::unique_ptr<IValue> constant(const Wire& wire) {
-  auto value = torch::jit::toIValue(&wire);
+inline const Node& producer(const GraphValue& operand) { return *operand.node(); }
+inline const Type& graph_value_type(const GraphValue& operand) { return operand.type(); }
+inline size_t use_count(const GraphValue& operand) { return operand.uses().size(); }
+inline const Node& user(const GraphValue& operand, size_t index) { return *operand.uses()[index].user; }
+inline size_t use_position(const GraphValue& operand, size_t index) { return operand.uses()[index].offset; }
+inline std::unique_ptr<IValue> constant(const GraphValue& operand) {
+  auto value = torch::jit::toIValue(&operand);
   return value ? own(*value) : nullptr;
 }
 
@@ -67,7 +67,7 @@ inline const Node& insert_node(const Node& before, rust::Str kind, const Node& o
   auto* node = edit(before)->owningGraph()->create(c10::Symbol::fromQualString(std::string(kind)), 0);
   return *node->copyMetadata(edit(origin))->insertBefore(edit(before));
 }
-inline const Wire& insert_constant(const Node& before, const IValue& value) {
+inline const GraphValue& insert_constant(const Node& before, const IValue& value) {
   torch::jit::WithInsertPoint here(edit(before));
   return *edit(before)->owningGraph()->insertConstant(value);
 }
@@ -76,14 +76,14 @@ inline void set_member_name(const Node& node, rust::Str name) { edit(node)->s_(c
 inline void set_source_text(const Node& node, rust::Str text) {
   edit(node)->setSourceRange({std::make_shared<torch::jit::Source>(std::string(text) + "\n"), 0, text.size()});
 }
-inline void add_input(const Node& node, const Wire& wire) { edit(node)->addInput(edit(wire)); }
-inline const Wire& add_output(const Node& node, const Type& type) {
+inline void add_input(const Node& node, const GraphValue& operand) { edit(node)->addInput(edit(operand)); }
+inline const GraphValue& add_output(const Node& node, const Type& type) {
   return *edit(node)->addOutput()->setType(c10::unshapedType(type));
 }
-inline void replace_input(const Node& node, size_t index, const Wire& wire) {
-  edit(node)->replaceInput(index, edit(wire));
+inline void replace_input(const Node& node, size_t index, const GraphValue& operand) {
+  edit(node)->replaceInput(index, edit(operand));
 }
-inline void replace_uses(const Wire& wire, const Wire& with) { edit(wire)->replaceAllUsesWith(edit(with)); }
+inline void replace_uses(const GraphValue& operand, const GraphValue& with) { edit(operand)->replaceAllUsesWith(edit(with)); }
 inline void remove_inputs(const Node& node) { edit(node)->removeAllInputs(); }
 inline void destroy(Node* node) { node->destroy(); }
 
@@ -108,9 +108,9 @@ inline void run(const Code& code, Values& stack) {
 // A graph of one node's copy. `given` has the address of each value that the node takes from outside.
 inline std::unique_ptr<Graph> isolate(const Node& node, rust::Slice<const size_t> given) {
   auto graph = std::make_shared<torch::jit::Graph>();
-  auto input_for = [&](Wire* wire) {
-    auto position = std::find(given.begin(), given.end(), reinterpret_cast<size_t>(wire)) - given.begin();
-    return graph->inputs().at(position)->setType(wire->type());
+  auto input_for = [&](GraphValue* operand) {
+    auto position = std::find(given.begin(), given.end(), reinterpret_cast<size_t>(operand)) - given.begin();
+    return graph->inputs().at(position)->setType(operand->type());
   };
   for (size_t i = 0; i < given.size(); i++) graph->addInput();
   for (auto* output : graph->appendNode(graph->createClone(edit(node), input_for))->outputs()) {

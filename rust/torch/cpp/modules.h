@@ -149,7 +149,7 @@ inline std::unique_ptr<Graph> inlined_copy(const Function& function) {
 }
 
 // Copies the function's body to before `call`, whose inputs are its arguments.
-inline const Wire& insert_body(const Node& call, const Function& function) {
+inline const GraphValue& insert_body(const Node& call, const Function& function) {
   torch::jit::WithInsertPoint here(edit(call));
   auto body = torch::jit::toGraphFunction(*function).optimized_graph();
   return *torch::jit::insertGraph(*edit(call)->owningGraph(), *body, edit(call)->inputs()).at(0);

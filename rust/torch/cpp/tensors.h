@@ -65,9 +65,6 @@ inline bool is_row_major(const RawTensor& tensor) { return tensor.is_contiguous(
 inline bool is_compressed_sparse(const RawTensor& tensor) {
   return tensor.layout() == c10::kSparseCsr || tensor.layout() == c10::kSparseBsr;
 }
-inline bool suggests_channels_last(const RawTensor& tensor) {
-  return tensor.suggest_memory_format() == c10::MemoryFormat::ChannelsLast;
-}
 
 inline bool has_storage(const RawTensor& tensor) { return tensor.has_storage(); }
 inline size_t storage_bytes(const RawTensor& tensor) { return tensor.storage().nbytes(); }

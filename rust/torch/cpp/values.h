@@ -135,9 +135,6 @@ inline std::unique_ptr<Type> named_tuple_type(rust::Slice<const rust::String> na
                                                std::vector<Type>(names.size(), c10::TensorType::get())));
 }
 inline std::unique_ptr<Type> any_list_type() { return own<Type>(c10::ListType::create(c10::AnyType::get())); }
-inline std::unique_ptr<Type> optional_number_type() {
-  return own<Type>(c10::getTypePtr<std::optional<at::Scalar>>());
-}
 inline std::unique_ptr<Type> copy_type(const Type& type) { return own(type); }
 inline rust::Str type_kind(const Type& type) { return c10::typeKindToString(type->kind()); }
 inline rust::String annotation(const Type& type) { return rust::String::lossy(type->annotation_str()); }

@@ -112,7 +112,6 @@ mod ffi {
         fn is_resolved(tensor: &RawTensor) -> bool;
         fn is_row_major(tensor: &RawTensor) -> bool;
         fn is_compressed_sparse(tensor: &RawTensor) -> bool;
-        fn suggests_channels_last(tensor: &RawTensor) -> bool;
         fn has_storage(tensor: &RawTensor) -> bool;
         fn storage_bytes(tensor: &RawTensor) -> usize;
         fn storage_data(tensor: &RawTensor) -> Result<*const u8>;
@@ -176,7 +175,6 @@ mod ffi {
         fn tensor_type() -> UniquePtr<Type>;
         fn named_tuple_type(names: &[String]) -> Result<UniquePtr<Type>>;
         fn any_list_type() -> UniquePtr<Type>;
-        fn optional_number_type() -> UniquePtr<Type>;
         fn copy_type(of: &Type) -> UniquePtr<Type>;
         fn type_kind(of: &Type) -> &str;
         fn annotation(of: &Type) -> String;
@@ -206,7 +204,7 @@ mod ffi {
         type Graph;
         type Block;
         type Node;
-        type Wire;
+        type GraphValue;
         type Code;
         type Operation;
 
@@ -217,9 +215,9 @@ mod ffi {
         fn owning_block(node: &Node) -> &Block;
         fn node_kind(node: &Node) -> &str;
         fn input_count(node: &Node) -> usize;
-        fn input(node: &Node, index: usize) -> &Wire;
+        fn input(node: &Node, index: usize) -> &GraphValue;
         fn output_count(node: &Node) -> usize;
-        fn output(node: &Node, index: usize) -> &Wire;
+        fn output(node: &Node, index: usize) -> &GraphValue;
         fn block_count(node: &Node) -> usize;
         fn block(node: &Node, index: usize) -> &Block;
         fn has_subgraph(node: &Node) -> bool;
@@ -231,22 +229,22 @@ mod ffi {
         fn source_text(node: &Node) -> Result<String>;
         fn has_schema(node: &Node) -> bool;
         fn node_schema(node: &Node) -> &Schema;
-        fn producer(wire: &Wire) -> &Node;
-        fn wire_type(wire: &Wire) -> &Type;
-        fn use_count(wire: &Wire) -> usize;
-        fn user(wire: &Wire, index: usize) -> &Node;
-        fn use_position(wire: &Wire, index: usize) -> usize;
-        fn constant(wire: &Wire) -> Result<UniquePtr<IValue>>;
+        fn producer(operand: &GraphValue) -> &Node;
+        fn graph_value_type(operand: &GraphValue) -> &Type;
+        fn use_count(operand: &GraphValue) -> usize;
+        fn user(operand: &GraphValue, index: usize) -> &Node;
+        fn use_position(operand: &GraphValue, index: usize) -> usize;
+        fn constant(operand: &GraphValue) -> Result<UniquePtr<IValue>>;
 
         fn insert_node<'g>(before: &'g Node, kind: &str, origin: &Node) -> Result<&'g Node>;
-        fn insert_constant<'g>(before: &'g Node, value: &IValue) -> Result<&'g Wire>;
+        fn insert_constant<'g>(before: &'g Node, value: &IValue) -> Result<&'g GraphValue>;
         fn add_block(node: &Node) -> Result<&Block>;
         fn set_member_name(node: &Node, name: &str) -> Result<()>;
         fn set_source_text(node: &Node, text: &str) -> Result<()>;
-        fn add_input(node: &Node, wire: &Wire) -> Result<()>;
-        fn add_output<'g>(node: &'g Node, of: &Type) -> Result<&'g Wire>;
-        fn replace_input(node: &Node, index: usize, wire: &Wire) -> Result<()>;
-        fn replace_uses(wire: &Wire, with: &Wire) -> Result<()>;
+        fn add_input(node: &Node, operand: &GraphValue) -> Result<()>;
+        fn add_output<'g>(node: &'g Node, of: &Type) -> Result<&'g GraphValue>;
+        fn replace_input(node: &Node, index: usize, operand: &GraphValue) -> Result<()>;
+        fn replace_uses(operand: &GraphValue, with: &GraphValue) -> Result<()>;
         fn remove_inputs(node: &Node);
         unsafe fn destroy(node: *mut Node) -> Result<()>;
 
@@ -292,7 +290,7 @@ mod ffi {
         fn methods(module: &Module) -> &CxxVector<Function>;
         fn pre_hooks(module: &Module) -> &CxxVector<Function>;
         fn post_hooks(module: &Module) -> &CxxVector<Function>;
-        fn insert_body<'g>(call: &'g Node, function: &Function) -> Result<&'g Wire>;
+        fn insert_body<'g>(call: &'g Node, function: &Function) -> Result<&'g GraphValue>;
         fn functions(module: &Module) -> UniquePtr<CxxVector<Function>>;
         fn function_name(function: &Function) -> &CxxString;
         fn function_schema(function: &Function) -> Result<&Schema>;
@@ -320,7 +318,6 @@ mod ffi {
         fn pinned_address(buffer: &PinnedBuffer) -> usize;
         fn empty_pinned_cache() -> Result<()>;
         fn watch_allocations(hook: fn(i8, i64, usize, usize)) -> UniquePtr<AllocationWatch>;
-        fn has_modern_cudnn() -> Result<bool>;
         fn free_device_memory(device: i8) -> Result<usize>;
         fn device_memory(device: i8) -> Result<[i64; 4]>;
         fn reset_device_peak(device: i8) -> Result<()>;

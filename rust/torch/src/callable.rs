@@ -2,7 +2,7 @@
 
 use cxx::UniquePtr;
 
-use crate::bridge::{self, Node, Operation, Wire};
+use crate::bridge::{self, GraphValue, Node, Operation};
 use crate::{Error, Executable, Graph, Result, Stack};
 
 // SAFETY: the interpreter shares the same operation among all threads that run its code.
@@ -24,12 +24,12 @@ enum Body {
 
 impl Callable {
     /// `given` is all that the node and its blocks take from outside, starting with its own inputs.
-    pub fn of(node: &Node, given: &[&Wire], method: &str) -> Result<Self> {
+    pub fn of(node: &Node, given: &[&GraphValue], method: &str) -> Result<Self> {
         let body = if node.schema().is_some_and(|schema| !schema.is_variadic()) {
             Body::Operator(bridge::operation_of(node, method)?)
         } else {
             let addresses: Vec<_> =
-                given.iter().map(|&wire| std::ptr::from_ref(wire).addr()).collect();
+                given.iter().map(|&value| std::ptr::from_ref(value).addr()).collect();
             Body::Code(Graph::new(bridge::isolate(node, &addresses)?).emit(method)?)
         };
         Ok(Self { body, arity: given.len() })

@@ -107,11 +107,6 @@ pub fn memory(device: Device) -> Result<Memory> {
     Ok(Memory { requested, peak, allocated, reserved })
 }
 
-/// Whether cuDNN can use the current GPU's tensor cores for float32 and bfloat16: Ampere or later.
-pub fn has_modern_cudnn() -> Result<bool> {
-    Ok(bridge::has_modern_cudnn()?)
-}
-
 /// What the driver could still give to this process.
 pub fn free_bytes(device: Device) -> Result<usize> {
     Ok(bridge::free_device_memory(device.0)?)

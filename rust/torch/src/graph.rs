@@ -10,8 +10,8 @@ use std::{iter, ptr};
 
 use cxx::UniquePtr;
 
-use crate::bridge::{self, Block, Code, Node, Schema, Type, Wire};
-use crate::{Primitive, Result, Stack, Tensor, Value};
+use crate::bridge::{self, Block, Code, GraphValue, Node, Schema, Type};
+use crate::{Primitive, Result, Stack, Value};
 
 pub struct Graph {
     raw: UniquePtr<bridge::Graph>,
@@ -82,11 +82,11 @@ impl Executable {
 }
 
 impl Block {
-    pub fn inputs(&self) -> impl Iterator<Item = &Wire> {
+    pub fn inputs(&self) -> impl Iterator<Item = &GraphValue> {
         bridge::entry(self).outputs()
     }
 
-    pub fn add_input(&self, of: &Type) -> Result<&Wire> {
+    pub fn add_input(&self, of: &Type) -> Result<&GraphValue> {
         bridge::entry(self).add_output(of)
     }
 
@@ -135,30 +135,25 @@ impl Node {
             .take_while(move |&node| node != exit)
     }
 
-    /// Whether both are in the same block.
-    pub fn is_beside(&self, other: &Self) -> bool {
-        ptr::eq(bridge::owning_block(self), bridge::owning_block(other))
-    }
-
     /// The node before which to insert in order to come right after this one.
     pub fn next(&self) -> &Self {
         bridge::next(self)
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = &Wire> {
+    pub fn inputs(&self) -> impl Iterator<Item = &GraphValue> {
         (0..bridge::input_count(self)).map(|index| bridge::input(self, index))
     }
 
-    pub fn input(&self, index: usize) -> Option<&Wire> {
+    pub fn input(&self, index: usize) -> Option<&GraphValue> {
         (index < bridge::input_count(self)).then(|| bridge::input(self, index))
     }
 
-    pub fn outputs(&self) -> impl Iterator<Item = &Wire> {
+    pub fn outputs(&self) -> impl Iterator<Item = &GraphValue> {
         (0..bridge::output_count(self)).map(|index| bridge::output(self, index))
     }
 
     /// The output of a node that has exactly one.
-    pub fn output(&self) -> Option<&Wire> {
+    pub fn output(&self) -> Option<&GraphValue> {
         (bridge::output_count(self) == 1).then(|| bridge::output(self, 0))
     }
 
@@ -198,46 +193,51 @@ impl Node {
     }
 
     /// The input that the operator's schema calls `name`.
-    pub fn argument(&self, name: &str) -> Option<&Wire> {
+    pub fn argument(&self, name: &str) -> Option<&GraphValue> {
         self.input(self.schema()?.parameters().position(|parameter| parameter.name() == name)?)
     }
 
     /// The inputs that the operator changes in place.
-    pub fn written_inputs(&self) -> impl Iterator<Item = &Wire> {
+    pub fn written_inputs(&self) -> impl Iterator<Item = &GraphValue> {
         let parameters = self.schema().into_iter().flat_map(Schema::parameters);
         parameters
             .zip(self.inputs())
             .filter(|(parameter, _)| parameter.is_written())
-            .map(|(_, wire)| wire)
+            .map(|(_, operand)| operand)
     }
 
     /// Inserts a node before this one, and returns its one output. Errors point at `origin`.
     pub fn insert(
         &self,
         kind: &str,
-        inputs: &[&Wire],
+        inputs: &[&GraphValue],
         result: &Type,
         origin: &Self,
-    ) -> Result<&Wire> {
+    ) -> Result<&GraphValue> {
         self.insert_node_for(kind, inputs, origin)?.add_output(result)
     }
 
     /// Inserts a node before this one, which has no outputs yet.
-    pub fn insert_node(&self, kind: &str, inputs: &[&Wire]) -> Result<&Self> {
+    pub fn insert_node(&self, kind: &str, inputs: &[&GraphValue]) -> Result<&Self> {
         self.insert_node_for(kind, inputs, self)
     }
 
     /// The same, with errors that point at `origin`.
-    pub fn insert_node_for(&self, kind: &str, inputs: &[&Wire], origin: &Self) -> Result<&Self> {
+    pub fn insert_node_for(
+        &self,
+        kind: &str,
+        inputs: &[&GraphValue],
+        origin: &Self,
+    ) -> Result<&Self> {
         let node = bridge::insert_node(self, kind, origin)?;
         inputs.iter().try_for_each(|input| node.add_input(input)).map(|()| node)
     }
 
-    pub fn add_input(&self, wire: &Wire) -> Result<()> {
-        Ok(bridge::add_input(self, wire)?)
+    pub fn add_input(&self, operand: &GraphValue) -> Result<()> {
+        Ok(bridge::add_input(self, operand)?)
     }
 
-    pub fn add_output(&self, of: &Type) -> Result<&Wire> {
+    pub fn add_output(&self, of: &Type) -> Result<&GraphValue> {
         Ok(bridge::add_output(self, of)?)
     }
 
@@ -256,30 +256,35 @@ impl Node {
     }
 
     /// Inserts, before this node, a primitive that either fails or returns a `bool` for nobody.
-    pub fn insert_check(&self, check: &Primitive, inputs: &[&Wire], origin: &Self) -> Result<()> {
+    pub fn insert_check(
+        &self,
+        check: &Primitive,
+        inputs: &[&GraphValue],
+        origin: &Self,
+    ) -> Result<()> {
         self.insert(check.kind(), inputs, self.insert_constant(true)?.type_of(), origin).map(drop)
     }
 
-    pub fn insert_constant(&self, value: impl Into<Value>) -> Result<&Wire> {
+    pub fn insert_constant(&self, value: impl Into<Value>) -> Result<&GraphValue> {
         Ok(bridge::insert_constant(self, &value.into())?)
     }
 
-    pub fn replace_input(&self, index: usize, wire: &Wire) -> Result<()> {
+    pub fn replace_input(&self, index: usize, operand: &GraphValue) -> Result<()> {
         assert!(index < bridge::input_count(self));
-        Ok(bridge::replace_input(self, index, wire)?)
+        Ok(bridge::replace_input(self, index, operand)?)
     }
 }
 
-impl Wire {
+impl GraphValue {
     pub fn producer(&self) -> &Node {
         bridge::producer(self)
     }
 
     pub fn type_of(&self) -> &Type {
-        bridge::wire_type(self)
+        bridge::graph_value_type(self)
     }
 
-    /// Each node that takes this wire, with the input's position.
+    /// Each node that takes this graph value, with the input's position.
     pub fn uses(&self) -> Vec<(&Node, usize)> {
         let one = |index| (bridge::user(self, index), bridge::use_position(self, index));
         (0..bridge::use_count(self)).map(one).collect()
@@ -295,10 +300,6 @@ impl Wire {
 
     pub fn constant(&self) -> Option<Value> {
         Value::unless_null(bridge::constant(self).ok()?)
-    }
-
-    pub fn constant_tensor(&self) -> Option<Tensor> {
-        self.constant()?.as_tensor()
     }
 }
 
@@ -320,4 +321,4 @@ macro_rules! compare_by_address {
     )+};
 }
 
-compare_by_address!(Node, Wire);
+compare_by_address!(Node, GraphValue);

@@ -20,7 +20,7 @@ mod tensor;
 mod types;
 mod value;
 
-pub use bridge::{Block, Function, IValue, Node, Parameter, Schema, Tag, Type, Wire};
+pub use bridge::{Block, Function, GraphValue, IValue, Node, Parameter, Schema, Tag, Type};
 pub use callable::Callable;
 pub use error::{ByteSize, CUDA_OUT_OF_MEMORY, Error, Kind, Result};
 pub use graph::{Executable, Graph};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cxx::UniquePtr;
 
-use crate::bridge::{self, Block, Function, Meaning, Node, Schema, Wire};
+use crate::bridge::{self, Block, Function, GraphValue, Meaning, Node, Schema};
 use crate::{Device, Graph, Memory, Result, Type, Value};
 
 /// One of PyTorch's zip files. Record names leave out the folder that holds them all.
@@ -128,7 +128,7 @@ impl Function {
     }
 
     /// Inlines the function before `call`, whose inputs are its arguments. Returns its result.
-    pub fn insert_body<'g>(&self, call: &'g Node) -> Result<&'g Wire> {
+    pub fn insert_body<'g>(&self, call: &'g Node) -> Result<&'g GraphValue> {
         Ok(bridge::insert_body(call, self)?)
     }
 

@@ -5,9 +5,8 @@
 
 use crate::{DType, Device, Operator, Result, Tensor, Value};
 
-/// libtorch's codes for the memory formats.
+/// libtorch's code for that memory format.
 const ROW_MAJOR: i64 = 0;
-const CHANNELS_LAST: i64 = 2;
 
 impl Tensor {
     /// A copy with a storage of its own.
@@ -16,71 +15,21 @@ impl Tensor {
         CLONE.tensor([self.into(), Value::none()])
     }
 
-    /// The same values, contiguous in one layout or the other.
-    pub fn in_layout(&self, channels_last: bool) -> Result<Self> {
+    /// The same values in logical order, or this tensor if it has them so.
+    pub fn row_major(&self) -> Result<Self> {
         static CONTIGUOUS: Operator = Operator::new("aten::contiguous");
         if !self.is_strided() {
             return Ok(self.clone());
         }
-        let memory_format =
-            if channels_last && self.sizes()?.len() == 4 { CHANNELS_LAST } else { ROW_MAJOR };
-        CONTIGUOUS.tensor([self.into(), memory_format.into()])
-    }
-
-    /// The same values in another dtype, or this tensor if it has that dtype.
-    pub fn in_dtype(&self, dtype: DType) -> Result<Self> {
-        if self.dtype() == dtype {
-            Ok(self.clone())
-        } else {
-            self.converted(dtype, self.device(), None)
-        }
+        CONTIGUOUS.tensor([self.into(), ROW_MAJOR.into()])
     }
 
     /// The same values on another device, or this tensor if it is there.
     pub fn on_device(&self, device: Device) -> Result<Self> {
-        self.converted(self.dtype(), device, None)
-    }
-
-    /// An image in this dtype and contiguous in channels-last, with at most one copy.
-    pub fn as_channels_last(&self, dtype: DType) -> Result<Self> {
-        if self.dtype() == dtype {
-            return self.in_layout(true);
-        }
-        self.converted(dtype, self.device(), Some(CHANNELS_LAST))
-    }
-
-    fn converted(&self, dtype: DType, device: Device, memory_format: Option<i64>) -> Result<Self> {
         static TO: Operator = Operator::new("aten::to.device");
-        let (dtype, [non_blocking, copy]) = (i64::from(dtype.0), [false; 2].map(Value::from));
-        TO.tensor([
-            self.into(),
-            device.into(),
-            dtype.into(),
-            non_blocking,
-            copy,
-            memory_format.into(),
-        ])
-    }
-
-    /// The elements of a float32 tensor on any device, in logical order.
-    pub fn floats(&self) -> Result<Vec<f32>> {
-        self.on_device(Device::CPU)?.in_layout(false)?.to_vec()
-    }
-
-    /// Whether [`Self::in_layout`] would have nothing to do to make a strided image channels-last.
-    pub fn is_channels_last(&self) -> Result<bool> {
-        Ok(Self::from(self.f_permute([0, 2, 3, 1])?).is_row_major())
-    }
-
-    /// The largest absolute value of a tensor of real numbers that is not empty. NaN if any is NaN.
-    pub fn largest_magnitude(&self) -> Result<f64> {
-        Ok(Self::largest_magnitudes(std::slice::from_ref(self))?[0])
-    }
-
-    /// The same for several tensors, with one wait for a GPU.
-    pub fn largest_magnitudes(tensors: &[Self]) -> Result<Vec<f64>> {
-        let extremes = Self::extremes_of_reals(tensors)?;
-        Ok(extremes.chunks(2).map(|pair| pair[0].abs().max(pair[1].abs())).collect())
+        let (dtype, [non_blocking, copy]) =
+            (i64::from(self.dtype().0), [false; 2].map(Value::from));
+        TO.tensor([self.into(), device.into(), dtype.into(), non_blocking, copy, Value::none()])
     }
 
     /// Whether both have the same shape and values. NaN equals NaN here.

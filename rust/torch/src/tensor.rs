@@ -137,16 +137,8 @@ impl Tensor {
         self.is_strided() && bridge::is_row_major(self.raw())
     }
 
-    pub fn is_float_on(&self, device: Device) -> bool {
-        self.dtype() == DType::FLOAT32 && self.device() == device && self.is_strided()
-    }
-
     pub fn is_cpu_float(&self) -> bool {
-        self.is_float_on(Device::CPU)
-    }
-
-    pub fn suggests_channels_last(&self) -> bool {
-        self.is_strided() && bridge::suggests_channels_last(self.raw())
+        self.dtype() == DType::FLOAT32 && self.device() == Device::CPU && self.is_strided()
     }
 
     /// Some bytes of a tensor that [`Self::is_contiguous_on_cpu`].

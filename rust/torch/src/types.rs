@@ -51,10 +51,6 @@ impl Type {
         bridge::any_list_type()
     }
 
-    pub fn optional_number() -> UniquePtr<Self> {
-        bridge::optional_number_type()
-    }
-
     pub fn to_owned(&self) -> UniquePtr<Self> {
         bridge::copy_type(self)
     }

@@ -12,11 +12,15 @@ fn find(search: &Search, last: usize) -> Option<Fusion> {
     let (first, padding) = search.source(layer, "input")?;
     let adds_zeros = matches!(padding.operator.as_str(), "pad" | "constant_pad_nd")
         && (graph.is_none(padding, "value") || graph.is_absent_or(padding, "value", 0.0))
-        && (graph.is_none(padding, "mode") || graph.constant(padding, "mode") == Some(&Constant::Text("constant".into())));
+        && (graph.is_none(padding, "mode")
+            || graph.constant(padding, "mode") == Some(&Constant::Text("constant".into())));
     if !adds_zeros || search.role(last) != Role::Layer || layer.operator == "linear" {
         return None;
     }
-    let mut arguments = vec![Argument::new("input", padding.argument("self")?), Argument::new("pad", padding.argument("pad")?)];
+    let mut arguments = vec![
+        Argument::new("input", padding.argument("self")?),
+        Argument::new("pad", padding.argument("pad")?),
+    ];
     arguments.extend(layer.arguments.iter().filter(|argument| argument.name != "input").cloned());
     Some(Fusion { operator: layer.operator.clone(), arguments, members: vec![first, last] })
 }

@@ -7,8 +7,8 @@ use crate::context::{Context, Pieces, Result};
 use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, vectorized};
-use crate::tile::{Row, Tile};
 use crate::strided::Block;
+use crate::tile::{Row, Tile};
 
 /// Neighbours in a row that share each load of the weights.
 const PIXELS: usize = 4;
@@ -60,7 +60,12 @@ struct Strip<'a> {
 
 impl Strip<'_> {
     /// The panels have one width, which `IS_WHOLE` says is in whole vectors.
-    fn run<S: Isa, const IS_WHOLE: bool>(&self, simd: S, pixels: Range<usize>, panels: Range<usize>) {
+    fn run<S: Isa, const IS_WHOLE: bool>(
+        &self,
+        simd: S,
+        pixels: Range<usize>,
+        panels: Range<usize>,
+    ) {
         if panels.is_empty() {
             return;
         }
@@ -74,7 +79,12 @@ impl Strip<'_> {
 
     /// All panels of a few pixels go before the next few, so that memory is read in order.
     #[inline(never)]
-    fn tiles<S: Isa, const VECTORS: usize, const IS_WHOLE: bool>(&self, simd: S, pixels: Range<usize>, panels: Range<usize>) {
+    fn tiles<S: Isa, const VECTORS: usize, const IS_WHOLE: bool>(
+        &self,
+        simd: S,
+        pixels: Range<usize>,
+        panels: Range<usize>,
+    ) {
         vectorized!(simd, {
             if pixels.len() < PIXELS {
                 for x in pixels {
@@ -83,16 +93,29 @@ impl Strip<'_> {
             } else {
                 // The last tile overlaps the one before it, and writes the same there.
                 for x in pixels.clone().step_by(PIXELS) {
-                    self.tile::<S, PIXELS, VECTORS, IS_WHOLE>(simd, x.min(pixels.end - PIXELS), panels.clone());
+                    self.tile::<S, PIXELS, VECTORS, IS_WHOLE>(
+                        simd,
+                        x.min(pixels.end - PIXELS),
+                        panels.clone(),
+                    );
                 }
             }
         });
     }
 
     #[inline(always)]
-    #[allow(unsafe_code, reason = "the innermost loop's one comparison is for the padding and the bounds")]
-    fn tile<S: Isa, const ROWS: usize, const VECTORS: usize, const IS_WHOLE: bool>(&self, simd: S, x: usize, panels: Range<usize>) {
-        let Convolution { window, weights, input_sizes: sizes, output_sizes: out, .. } = *self.layer;
+    #[allow(
+        unsafe_code,
+        reason = "the innermost loop's one comparison is for the padding and the bounds"
+    )]
+    fn tile<S: Isa, const ROWS: usize, const VECTORS: usize, const IS_WHOLE: bool>(
+        &self,
+        simd: S,
+        x: usize,
+        panels: Range<usize>,
+    ) {
+        let Convolution { window, weights, input_sizes: sizes, output_sizes: out, .. } =
+            *self.layer;
         let tap_rows = window.taps_inside(0, self.y, sizes.height);
         // In floats from the start of a line. In the padding before it, they wrap around.
         let (mut rows, tap_step) = ([Row::default(); ROWS], window.dilation[1] * sizes.channels);
@@ -109,7 +132,8 @@ impl Strip<'_> {
                 let start = sizes.at(self.image, window.input_at(0, self.y, tap_row), 0);
                 let line = self.input.part(start + panel.column, last_pixel + width);
                 for tap in 0..window.taps[1] {
-                    let factors = tile.load_row(panel.data, (tap_row * window.taps[1] + tap) * width);
+                    let factors =
+                        tile.load_row(panel.data, (tap_row * window.taps[1] + tap) * width);
                     for pixel in 0..ROWS {
                         let at = rows[pixel].left.wrapping_add(tap * tap_step);
                         if at <= last_pixel {
@@ -119,13 +143,18 @@ impl Strip<'_> {
                                 false => tile.load_row(line, at),
                             };
                             for vector in 0..VECTORS {
-                                tile.sums[pixel][vector] = values[vector].mul_add(factors[vector], tile.sums[pixel][vector]);
+                                tile.sums[pixel][vector] = values[vector]
+                                    .mul_add(factors[vector], tile.sums[pixel][vector]);
                             }
                         }
                     }
                 }
             }
-            tile.finish(&self.finish.starting_at(panel.column), self.output.skip(panel.column), &rows);
+            tile.finish(
+                &self.finish.starting_at(panel.column),
+                self.output.skip(panel.column),
+                &rows,
+            );
         }
     }
 }

@@ -7,8 +7,8 @@ use crate::copy::{copy, fill};
 use crate::epilogue::Epilogue;
 use crate::floats::Floats;
 use crate::product::Rows;
-use crate::tile::Row;
 use crate::strided::{Strided, Target, row_major_strides};
+use crate::tile::Row;
 use crate::weights::Weights;
 use crate::window::{Image, Window};
 

@@ -153,7 +153,8 @@ fn an_outlier_changes_only_the_outputs_that_depend_on_it() {
     let image = Image { batch: 1, height: 32, width: 32, channels: 64 };
     let shape = WeightShape { groups: 1, outputs: 64, taps: [3, 3], inputs: 64 };
     let window = Window { taps: [3, 3], stride: [1, 1], padding: [1, 1], dilation: [1, 1] };
-    let (mut input, weight) = (Array::random(&image.sizes(), 1), Array::random(&[1, 64, 3, 3, 64], 2));
+    let (mut input, weight) =
+        (Array::random(&image.sizes(), 1), Array::random(&[1, 64, 3, 3, 64], 2));
     input.data[image.at(0, 9, 9)] = 1e10;
     let results = on_every_context(input.data.len(), |context, output| {
         let layer = Convolution {

@@ -182,19 +182,30 @@ impl<S: Isa> Winograd<'_, S> {
         let (weights, tiles) = (self.layer.weights, tile_count(self.layer));
         let (panels, inputs) = (weights.panels, weights.shape.inputs);
         // Each group of channels has planes of its own, so that a piece reads them all in order.
-        let groups = (0..inputs).step_by(CHANNELS_AT_ONCE).map(|first| first..inputs.min(first + CHANNELS_AT_ONCE));
+        let groups = (0..inputs)
+            .step_by(CHANNELS_AT_ONCE)
+            .map(|first| first..inputs.min(first + CHANNELS_AT_ONCE));
         let each_group = Planes::len(tiles, CHANNELS_AT_ONCE);
         let mut transformed = scratch(groups.len() * each_group)?;
         let transformed = Output::from(&mut *transformed);
         let planes_of = |channels: &Range<usize>| {
-            Planes::new(transformed.skip(channels.start / CHANNELS_AT_ONCE * each_group), tiles, CHANNELS_AT_ONCE)
+            Planes::new(
+                transformed.skip(channels.start / CHANNELS_AT_ONCE * each_group),
+                tiles,
+                CHANNELS_AT_ONCE,
+            )
         };
         let cycles_each = inputs.div_ceil(S::LANES) * TRANSFORM_CYCLES;
         context.for_each_run(Pieces { count: tiles, cycles_each }, |run| {
             let mut spread = Spread::EMPTY;
             for tile in run {
                 for channels in groups.clone() {
-                    spread.merge(self.transform_input(tile, channels.clone(), planes_of(&channels), tile));
+                    spread.merge(self.transform_input(
+                        tile,
+                        channels.clone(),
+                        planes_of(&channels),
+                        tile,
+                    ));
                 }
             }
             self.spread.lock().merge(spread);
@@ -292,11 +303,18 @@ impl<S: Isa> Winograd<'_, S> {
     }
 
     #[inline(never)]
-    fn transform_input(&self, tile: usize, channels: Range<usize>, to: Planes, row: usize) -> Spread {
+    fn transform_input(
+        &self,
+        tile: usize,
+        channels: Range<usize>,
+        to: Planes,
+        row: usize,
+    ) -> Spread {
         let (simd, sizes, target) = (self.simd, self.layer.input_sizes, to.row(row));
         let ((image, top, left), padding) = (self.origin(tile), self.layer.window.padding);
         let (top, left) = (top.wrapping_sub(padding[0]), left.wrapping_sub(padding[1]));
-        let is_inside = top < sizes.height.saturating_sub(5) && left < sizes.width.saturating_sub(5);
+        let is_inside =
+            top < sizes.height.saturating_sub(5) && left < sizes.width.saturating_sub(5);
         let input = self.input.skip(channels.start);
         vectorized!(simd, {
             let zero = Vector::splat(simd, 0.0);
@@ -304,7 +322,11 @@ impl<S: Isa> Winograd<'_, S> {
             for_each_vector!(S, channels.len(), |at, count| {
                 let mut lines = [[zero; 6]; 6];
                 for y in 0..6 {
-                    let pixel = (image * sizes.height).wrapping_add(top).wrapping_add(y).wrapping_mul(sizes.width).wrapping_add(left);
+                    let pixel = (image * sizes.height)
+                        .wrapping_add(top)
+                        .wrapping_add(y)
+                        .wrapping_mul(sizes.width)
+                        .wrapping_add(left);
                     let start = pixel.wrapping_mul(sizes.channels).wrapping_add(at);
                     if is_inside {
                         for x in 0..6 {
@@ -313,14 +335,19 @@ impl<S: Isa> Winograd<'_, S> {
                     } else if top.wrapping_add(y) < sizes.height {
                         for x in 0..6 {
                             if left.wrapping_add(x) < sizes.width {
-                                lines[y][x] = input.load(simd, start.wrapping_add(x * sizes.channels), count);
+                                lines[y][x] =
+                                    input.load(simd, start.wrapping_add(x * sizes.channels), count);
                             }
                         }
                     }
                     if at % 16 == 0 {
                         // The pixels that are new in the tile after the next.
                         for x in 10..14 {
-                            simd.prefetch(input.address().wrapping_add(start.wrapping_add(x * sizes.channels)));
+                            simd.prefetch(
+                                input
+                                    .address()
+                                    .wrapping_add(start.wrapping_add(x * sizes.channels)),
+                            );
                         }
                     }
                     lines[y] = transforms::of_input(lines[y]);

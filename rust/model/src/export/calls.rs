@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use cxx::UniquePtr;
 use torchscope_torch::{
-    Node, Parameter, RETYPE, Result, Schema, Type, TypeKind, Value, Wire, bail,
+    GraphValue, Node, Parameter, RETYPE, Result, Schema, Type, TypeKind, Value, bail,
 };
 
 use super::operands::{Values, declared_type};
@@ -83,14 +83,14 @@ impl<'p> Call<'p> {
             // What `item` returns is an int or a float, as the tensor's dtype has it.
             let declared = output
                 .filter(|output| result.kind() == TypeKind::Number && output.name().is_some());
-            let wire = node.add_output(
+            let graph_value = node.add_output(
                 declared.map(declared_type).transpose()?.as_deref().unwrap_or(result),
             )?;
             match output {
                 Some(list @ (Argument::Tensors(_) | Argument::List(_))) => {
-                    values.define_each(list.names(), wire)?
+                    values.define_each(list.names(), graph_value)?
                 }
-                Some(output) => values.define(output, wire),
+                Some(output) => values.define(output, graph_value),
                 None => {}
             }
         }
@@ -122,7 +122,11 @@ impl<'p> Call<'p> {
     }
 
     /// An input for each of the schema's parameters. An argument without a name goes by its position.
-    fn operands<'g>(&self, values: &Values<'g, '_>, schema: &Schema) -> Result<Vec<&'g Wire>> {
+    fn operands<'g>(
+        &self,
+        values: &Values<'g, '_>,
+        schema: &Schema,
+    ) -> Result<Vec<&'g GraphValue>> {
         let is_unknown = |input: &&NamedArgument| {
             !input.name.is_empty()
                 && schema.parameters().all(|parameter| parameter.name() != input.name)
@@ -134,18 +138,23 @@ impl<'p> Call<'p> {
             let (end, wanted) = (values.end, parameter.type_of());
             let unnamed = self.inputs.get(position).filter(|input| input.name.is_empty());
             let given = unnamed.map(|input| &input.arg).or(self.step.argument(parameter.name()));
-            let mut wire = match (given, parameter.default_value()) {
+            let mut graph_value = match (given, parameter.default_value()) {
                 (Some(given), _) => values.typed(given, wanted, parameter.fixed_length())?,
                 (None, Some(default)) => values.converted(end.insert_constant(default)?, wanted)?,
                 (None, None) => bail!(Load, "the argument {:?} is missing.", parameter.name()),
             };
-            if wanted.kind() == TypeKind::Tensor && is_number(wire) {
-                wire = end.insert(WRAP_NUMBER.kind(), &[wire], wanted, end)?;
+            if wanted.kind() == TypeKind::Tensor && is_number(graph_value) {
+                graph_value = end.insert(WRAP_NUMBER.kind(), &[graph_value], wanted, end)?;
             }
-            if !wire.type_of().is_subtype_of(wanted) {
-                bail!(Load, "{:?} is a {}, and not a {wanted}.", parameter.name(), wire.type_of());
+            if !graph_value.type_of().is_subtype_of(wanted) {
+                bail!(
+                    Load,
+                    "{:?} is a {}, and not a {wanted}.",
+                    parameter.name(),
+                    graph_value.type_of()
+                );
             }
-            Ok(wire)
+            Ok(graph_value)
         };
         schema.parameters().enumerate().map(operand).collect()
     }
@@ -155,7 +164,11 @@ impl<'p> Call<'p> {
 pub(crate) const UNKNOWN_OPERATOR: &str = "the operator is not known";
 
 /// Inserts a node that runs exactly this overload.
-fn insert_overload<'g>(end: &'g Node, schema: &Schema, inputs: Vec<&'g Wire>) -> Result<&'g Node> {
+fn insert_overload<'g>(
+    end: &'g Node,
+    schema: &Schema,
+    inputs: Vec<&'g GraphValue>,
+) -> Result<&'g Node> {
     let node = end.insert_node(schema.name(), &inputs)?;
     // The interpreter runs the first overload that fits the inputs' types, and `None` fits many.
     let is_picked = || node.schema().is_some_and(|picked| picked.overload() == schema.overload());
@@ -173,9 +186,9 @@ fn insert_overload<'g>(end: &'g Node, schema: &Schema, inputs: Vec<&'g Wire>) ->
     Ok(node)
 }
 
-fn is_number(wire: &Wire) -> bool {
+fn is_number(graph_value: &GraphValue) -> bool {
     matches!(
-        wire.type_of().kind(),
+        graph_value.type_of().kind(),
         TypeKind::Bool | TypeKind::Int | TypeKind::Float | TypeKind::Complex | TypeKind::Number
     )
 }
@@ -203,9 +216,9 @@ fn arithmetic<'p>(values: &mut Values<'_, 'p>, step: &'p Step) -> Result<()> {
 fn apply<'g>(
     end: &'g Node,
     function: Function,
-    operands: &[&'g Wire],
+    operands: &[&'g GraphValue],
     result: &Type,
-) -> Result<&'g Wire> {
+) -> Result<&'g GraphValue> {
     let mut inputs = [&[end.insert_constant(function.0 as i64)?], operands].concat();
     inputs.resize(4, end.insert_constant(Value::none())?);
     end.insert(ARITHMETIC.kind(), &inputs, result, end)

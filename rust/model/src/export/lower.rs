@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use torchscope_torch::{
-    Block, DType, IValue, Kind, Module, Node, Result, Stack, Type, TypeKind, Value, Wire, bail,
+    Block, DType, GraphValue, IValue, Kind, Module, Node, Result, Stack, Type, TypeKind, Value,
+    bail,
 };
 
 use super::operands::{Values, declared_type};
@@ -14,7 +15,12 @@ use super::{Devices, calls};
 
 /// Makes `forward` take the flat inputs that are not fixed, and return a list of the flat outputs,
 /// or the one output if it `is_bare`. Returns whether the graph switches autocast on.
-pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices, is_bare: bool) -> Result<bool> {
+pub(super) fn into_forward(
+    program: &Program,
+    module: &Module,
+    devices: Devices,
+    is_bare: bool,
+) -> Result<bool> {
     let Some(forward) = module.methods().next() else {
         bail!(Internal, "the module has no method")
     };
@@ -84,7 +90,7 @@ pub(super) fn into_forward(program: &Program, module: &Module, devices: Devices,
 /// Reads a module's attributes by their dotted paths, each of them once.
 struct Attributes<'g, 'p> {
     end: &'g Node,
-    by_path: HashMap<Option<&'p str>, (&'g Wire, Value)>,
+    by_path: HashMap<Option<&'p str>, (&'g GraphValue, Value)>,
 }
 
 impl<'g, 'p> Attributes<'g, 'p> {
@@ -93,24 +99,24 @@ impl<'g, 'p> Attributes<'g, 'p> {
         Ok(Self { end: body.exit(), by_path: HashMap::from([(None, (own, root.into()))]) })
     }
 
-    fn tensor(&mut self, path: &'p str) -> Result<&'g Wire> {
+    fn tensor(&mut self, path: &'p str) -> Result<&'g GraphValue> {
         let mut owner = None;
         let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
         for (name, end) in path.split('.').zip(ends) {
             let own = Some(&path[..end]);
             if !self.by_path.contains_key(&own) {
-                let (wire, module) = &self.by_path[&owner];
+                let (graph_value, module) = &self.by_path[&owner];
                 let Ok(value) = module.field(name) else {
                     bail!(Load, "it has no data for {path:?}.")
                 };
-                let read = self.end.insert_node("prim::GetAttr", &[wire])?;
+                let read = self.end.insert_node("prim::GetAttr", &[graph_value])?;
                 read.set_member(name)?;
                 self.by_path.insert(own, (read.add_output(&*value.type_of()?)?, value));
             }
             owner = own;
         }
         match self.by_path[&owner].0 {
-            wire if wire.type_of().kind() == TypeKind::Tensor => Ok(wire),
+            graph_value if graph_value.type_of().kind() == TypeKind::Tensor => Ok(graph_value),
             _ => bail!(Load, "{path:?} is not a tensor."),
         }
     }
@@ -126,7 +132,7 @@ struct Region<'g, 'p> {
 
 impl<'g, 'p> Region<'g, 'p> {
     /// Writes the nodes of a graph whose inputs are defined, and returns its outputs.
-    fn lower(&mut self, graph: &'p Graph) -> Result<Vec<&'g Wire>> {
+    fn lower(&mut self, graph: &'p Graph) -> Result<Vec<&'g GraphValue>> {
         let used = used_names(graph);
         for step in &graph.nodes {
             let outcome = match step.target.strip_prefix("torch.ops.higher_order.") {
@@ -144,10 +150,10 @@ impl<'g, 'p> Region<'g, 'p> {
     fn inline(
         &self,
         graph: &'p Graph,
-        inputs: &[&'g Wire],
+        inputs: &[&'g GraphValue],
         end: &'g Node,
         autocast: Option<DType>,
-    ) -> Result<Vec<&'g Wire>> {
+    ) -> Result<Vec<&'g GraphValue>> {
         if inputs.len() != graph.inputs.len() {
             bail!(
                 Load,
@@ -157,7 +163,11 @@ impl<'g, 'p> Region<'g, 'p> {
             );
         }
         let mut values = Values::new(end, self.values.devices);
-        graph.inputs.iter().zip(inputs).for_each(|(input, wire)| values.define(input, wire));
+        graph
+            .inputs
+            .iter()
+            .zip(inputs)
+            .for_each(|(input, graph_value)| values.define(input, graph_value));
         Region { values, autocast, uses_autocast: self.uses_autocast }.lower(graph)
     }
 
@@ -202,17 +212,20 @@ impl<'g, 'p> Region<'g, 'p> {
         if names.len() > outputs.len() {
             bail!(Load, "it has {} results, and {} are named.", outputs.len(), names.len());
         }
-        names.into_iter().zip(outputs).for_each(|(name, wire)| self.values.define_name(name, wire));
+        names
+            .into_iter()
+            .zip(outputs)
+            .for_each(|(name, graph_value)| self.values.define_name(name, graph_value));
         Ok(())
     }
 
-    fn flat(&self, arguments: &[&Argument]) -> Result<Vec<&'g Wire>> {
-        let wires = |argument: &&Argument| {
+    fn flat(&self, arguments: &[&Argument]) -> Result<Vec<&'g GraphValue>> {
+        let graph_values = |argument: &&Argument| {
             self.values
                 .elements(argument)
                 .unwrap_or_else(|| Ok(vec![self.values.single(argument)?]))
         };
-        Ok(arguments.iter().map(wires).collect::<Result<Vec<_>>>()?.concat())
+        Ok(arguments.iter().map(graph_values).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn with_autocast(
@@ -220,8 +233,8 @@ impl<'g, 'p> Region<'g, 'p> {
         kind: &str,
         dtype: Option<DType>,
         graph: &'p Graph,
-        inputs: &[&'g Wire],
-    ) -> Result<Vec<&'g Wire>> {
+        inputs: &[&'g GraphValue],
+    ) -> Result<Vec<&'g GraphValue>> {
         let (end, devices) = (self.values.end, self.values.devices);
         // A region for another kind of device did nothing at export.
         if kind != devices.exported_on || dtype == self.autocast {
@@ -239,10 +252,10 @@ impl<'g, 'p> Region<'g, 'p> {
 
     fn branch(
         &self,
-        condition: &'g Wire,
+        condition: &'g GraphValue,
         graphs: [&'p Graph; 2],
-        inputs: &[&'g Wire],
-    ) -> Result<Vec<&'g Wire>> {
+        inputs: &[&'g GraphValue],
+    ) -> Result<Vec<&'g GraphValue>> {
         let node =
             self.values.end.insert_node("prim::If", &[truth(condition, self.values.end)?])?;
         let mut results = Vec::new();
@@ -260,10 +273,10 @@ impl<'g, 'p> Region<'g, 'p> {
         &self,
         condition: &'p Graph,
         body: &'p Graph,
-        carried: &[&'g Wire],
-        others: &[&'g Wire],
-    ) -> Result<Vec<&'g Wire>> {
-        let test = |carried: &[&'g Wire], end: &'g Node| match self.inline(
+        carried: &[&'g GraphValue],
+        others: &[&'g GraphValue],
+    ) -> Result<Vec<&'g GraphValue>> {
+        let test = |carried: &[&'g GraphValue], end: &'g Node| match self.inline(
             condition,
             &[carried, others].concat(),
             end,
@@ -280,13 +293,13 @@ impl<'g, 'p> Region<'g, 'p> {
         block.add_input(turns.type_of())?;
         let current = carried
             .iter()
-            .map(|wire| block.add_input(wire.type_of()))
+            .map(|graph_value| block.add_input(graph_value.type_of()))
             .collect::<Result<Vec<_>>>()?;
         let next = self.inline(body, &[&current, others].concat(), block.exit(), self.autocast)?;
         require_same_types(&current, &next)?;
         block.exit().add_input(test(&next, block.exit())?)?;
-        next.iter().try_for_each(|wire| block.exit().add_input(wire))?;
-        carried.iter().map(|wire| node.add_output(wire.type_of())).collect()
+        next.iter().try_for_each(|graph_value| block.exit().add_input(graph_value))?;
+        carried.iter().map(|graph_value| node.add_output(graph_value.type_of())).collect()
     }
 }
 
@@ -297,17 +310,18 @@ fn used_names(graph: &Graph) -> HashSet<&str> {
 }
 
 /// A bool from a tensor or a number.
-fn truth<'g>(condition: &'g Wire, end: &'g Node) -> Result<&'g Wire> {
+fn truth<'g>(condition: &'g GraphValue, end: &'g Node) -> Result<&'g GraphValue> {
     match condition.type_of().kind() {
         TypeKind::Bool => Ok(condition),
         _ => end.insert("aten::Bool", &[condition], &*Value::from(true).type_of()?, end),
     }
 }
 
-/// The interpreter trusts a wire's type, whichever way the control flow went.
-fn require_same_types(first: &[&Wire], second: &[&Wire]) -> Result<()> {
-    let kinds =
-        |wires: &[&Wire]| wires.iter().map(|wire| wire.type_of().kind()).collect::<Vec<_>>();
+/// The interpreter trusts a graph value's type, whichever way the control flow went.
+fn require_same_types(first: &[&GraphValue], second: &[&GraphValue]) -> Result<()> {
+    let kinds = |graph_values: &[&GraphValue]| {
+        graph_values.iter().map(|graph_value| graph_value.type_of().kind()).collect::<Vec<_>>()
+    };
     if kinds(first) != kinds(second) {
         bail!(
             Load,

@@ -1,9 +1,9 @@
-//! Turns the arguments and results of an exported node into wires of a TorchScript graph.
+//! Turns the arguments and results of an exported node into graph values of a TorchScript graph.
 
 use std::collections::HashMap;
 
 use cxx::UniquePtr;
-use torchscope_torch::{Node, RETYPE, Result, Type, TypeKind, Value, Wire, bail};
+use torchscope_torch::{GraphValue, Node, RETYPE, Result, Type, TypeKind, Value, bail};
 
 use super::Devices;
 use super::schema::Argument;
@@ -45,7 +45,7 @@ pub(super) fn declared_type(argument: &Argument) -> Result<UniquePtr<Type>> {
 pub(super) struct Values<'g, 'p> {
     pub end: &'g Node,
     pub devices: Devices,
-    by_name: HashMap<&'p str, &'g Wire>,
+    by_name: HashMap<&'p str, &'g GraphValue>,
 }
 
 impl<'g, 'p> Values<'g, 'p> {
@@ -53,17 +53,17 @@ impl<'g, 'p> Values<'g, 'p> {
         Self { end, devices, by_name: HashMap::new() }
     }
 
-    /// Gives `wire` the name that `argument` has, if it has one.
-    pub fn define(&mut self, argument: &'p Argument, wire: &'g Wire) {
-        self.define_name(argument.name(), wire);
+    /// Gives `operand` the name that `argument` has, if it has one.
+    pub fn define(&mut self, argument: &'p Argument, operand: &'g GraphValue) {
+        self.define_name(argument.name(), operand);
     }
 
-    pub fn define_name(&mut self, name: Option<&'p str>, wire: &'g Wire) {
-        self.by_name.extend(name.map(|name| (name, wire)));
+    pub fn define_name(&mut self, name: Option<&'p str>, operand: &'g GraphValue) {
+        self.by_name.extend(name.map(|name| (name, operand)));
     }
 
     /// Names the elements of a list.
-    pub fn define_each(&mut self, names: Vec<Option<&'p str>>, list: &'g Wire) -> Result<()> {
+    pub fn define_each(&mut self, names: Vec<Option<&'p str>>, list: &'g GraphValue) -> Result<()> {
         let (of, unpack) = (list.type_of(), self.end.insert_node("prim::ListUnpack", &[list])?);
         let ([element], TypeKind::List) = (&of.contained()[..], of.kind()) else {
             bail!(Load, "a {of} stands for a list.")
@@ -74,15 +74,15 @@ impl<'g, 'p> Values<'g, 'p> {
         Ok(())
     }
 
-    pub fn named(&self, name: &str) -> Result<&'g Wire> {
+    pub fn named(&self, name: &str) -> Result<&'g GraphValue> {
         match self.by_name.get(name) {
-            Some(wire) => Ok(wire),
+            Some(operand) => Ok(operand),
             None => bail!(Load, "{name:?} is used before it is defined."),
         }
     }
 
     /// An argument that is not a list.
-    pub fn single(&self, argument: &Argument) -> Result<&'g Wire> {
+    pub fn single(&self, argument: &Argument) -> Result<&'g GraphValue> {
         match (argument.name(), argument) {
             (Some(name), _) => self.named(name),
             (_, Argument::Device(device)) => {
@@ -93,7 +93,7 @@ impl<'g, 'p> Values<'g, 'p> {
     }
 
     /// The elements of an argument that is a list, or `None` for any other.
-    pub fn elements(&self, argument: &Argument) -> Option<Result<Vec<&'g Wire>>> {
+    pub fn elements(&self, argument: &Argument) -> Option<Result<Vec<&'g GraphValue>>> {
         let constant = |value: Value| self.end.insert_constant(value);
         Some(match argument {
             Argument::Tensors(all) => all.iter().map(|tensor| self.named(&tensor.name)).collect(),
@@ -117,7 +117,7 @@ impl<'g, 'p> Values<'g, 'p> {
         argument: &Argument,
         wanted: &Type,
         length: Option<usize>,
-    ) -> Result<&'g Wire> {
+    ) -> Result<&'g GraphValue> {
         let list = Some(without_optional(wanted)).filter(|of| of.kind() == TypeKind::List);
         let elements = match (self.elements(argument), list) {
             (Some(elements), _) => elements?,
@@ -130,25 +130,27 @@ impl<'g, 'p> Values<'g, 'p> {
         let element = list.contained()[0];
         let elements = elements
             .into_iter()
-            .map(|wire| self.converted(wire, element))
+            .map(|operand| self.converted(operand, element))
             .collect::<Result<Vec<_>>>()?;
-        if let Some(misfit) = elements.iter().find(|wire| !wire.type_of().is_subtype_of(element)) {
+        if let Some(misfit) =
+            elements.iter().find(|operand| !operand.type_of().is_subtype_of(element))
+        {
             bail!(Load, "a {} stands in a {list}.", misfit.type_of());
         }
         self.end.insert("prim::ListConstruct", &elements, list, self.end)
     }
 
     /// Makes the conversions between numbers that Python makes by itself.
-    pub fn converted(&self, wire: &'g Wire, wanted: &Type) -> Result<&'g Wire> {
+    pub fn converted(&self, operand: &'g GraphValue, wanted: &Type) -> Result<&'g GraphValue> {
         let wanted = without_optional(wanted);
-        let kind = match (wire.type_of().kind(), wanted.kind()) {
+        let kind = match (operand.type_of().kind(), wanted.kind()) {
             (TypeKind::Bool, TypeKind::Number) => RETYPE.kind(),
             (TypeKind::Bool | TypeKind::Int, TypeKind::Float) => "aten::Float",
             (TypeKind::Bool, TypeKind::Int) => "aten::Int",
             (TypeKind::Int, TypeKind::Bool) => "aten::Bool",
-            _ => return Ok(wire),
+            _ => return Ok(operand),
         };
-        self.end.insert(kind, &[wire], wanted, self.end)
+        self.end.insert(kind, &[operand], wanted, self.end)
     }
 }
 

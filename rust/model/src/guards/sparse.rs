@@ -54,7 +54,7 @@ pub(super) fn compressed(arguments: &Arguments) -> Result<()> {
         .all()
         .filter_map(IValue::as_tensor)
         // On a GPU, libtorch would check them with an assertion.
-        .map(|part| part.on_device(Device::CPU)?.in_layout(false))
+        .map(|part| part.on_device(Device::CPU)?.row_major())
         .collect::<Result<_>>()?;
     let sizes = size.as_ints().unwrap_or_default();
     match (

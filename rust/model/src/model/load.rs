@@ -24,7 +24,7 @@ pub enum Origin {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Precision {
     Full,
-    /// On a GPU, where it gains.
+    /// No kernel uses it yet.
     BFloat16,
 }
 

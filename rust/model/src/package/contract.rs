@@ -202,7 +202,7 @@ impl Input {
             }
         }
         match self.strides_for(sizes, symbols) {
-            None => Ok(tensor.in_layout(false)?.into()),
+            None => Ok(tensor.row_major()?.into()),
             Some(strides)
                 if tensor
                     .stride()

@@ -1,6 +1,6 @@
 //! Lets a model run on another device than the one that it was traced on.
 
-use torchscope_torch::{Device, Node, Primitive, Result, Value, Wire};
+use torchscope_torch::{Device, GraphValue, Node, Primitive, Result, Value};
 
 use super::patterns::{constant, is_none};
 use crate::cuda;
@@ -77,11 +77,11 @@ fn replace_cuda_call(node: &Node, device: Device) -> Result<()> {
 }
 
 /// A saved file spells a constant as `torch.device("cuda:0")`. Any GPU counts as the first here.
-fn constant_device(wire: &Wire) -> Option<Device> {
-    if wire.producer().kind() != "aten::device" {
-        return wire.constant()?.as_device();
+fn constant_device(value: &GraphValue) -> Option<Device> {
+    if value.producer().kind() != "aten::device" {
+        return value.constant()?.as_device();
     }
-    match wire.producer().input(0)?.constant()?.as_bytes()? {
+    match value.producer().input(0)?.constant()?.as_bytes()? {
         b"cpu" => Some(Device::CPU),
         name => name.starts_with(b"cuda").then_some(Device(0)),
     }

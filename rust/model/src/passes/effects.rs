@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use torchscope_torch::{Block, Graph, Module, Node, Result, TypeKind, Wire};
+use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, TypeKind};
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
@@ -79,7 +79,7 @@ impl Effects {
         given: &[Option<StateAlias>],
         stays_in_eval: bool,
     ) -> Result<Vec<Callee>> {
-        let is_false = |condition: &Wire| is_false(condition, stays_in_eval);
+        let is_false = |condition: &GraphValue| is_false(condition, stays_in_eval);
         let mut nodes = Vec::new();
         reachable(body, &is_false, &mut nodes);
         let state_aliases = aliases_of_state(body, &nodes, given);
@@ -103,7 +103,7 @@ impl Effects {
         Ok(callees)
     }
 
-    fn add_unknown(&mut self, node: &Node, state_aliases: &HashMap<&Wire, StateAlias>) {
+    fn add_unknown(&mut self, node: &Node, state_aliases: &HashMap<&GraphValue, StateAlias>) {
         for input in node.inputs().filter(|input| state_aliases.contains_key(input)) {
             self.writes_state = true;
             // What a C++ class keeps is its own, and no result shares it.
@@ -117,8 +117,8 @@ impl Effects {
     fn add_writes(
         &mut self,
         node: &Node,
-        state_aliases: &HashMap<&Wire, StateAlias>,
-        is_false: &impl Fn(&Wire) -> bool,
+        state_aliases: &HashMap<&GraphValue, StateAlias>,
+        is_false: &impl Fn(&GraphValue) -> bool,
     ) {
         let name = base_kind(node).trim_start_matches("aten::");
         let changes_container = CHANGE_CONTAINER.split(' ').any(|known| known == name);
@@ -141,7 +141,7 @@ impl Effects {
 }
 
 impl Callee {
-    fn of(node: &Node, state_aliases: &HashMap<&Wire, StateAlias>) -> Option<Self> {
+    fn of(node: &Node, state_aliases: &HashMap<&GraphValue, StateAlias>) -> Option<Self> {
         let name = called_code(node)?;
         let mut given: Vec<_> =
             node.inputs().map(|input| state_aliases.get(input).copied()).collect();
@@ -155,7 +155,7 @@ impl Callee {
     }
 }
 
-fn is_native_object(value: &Wire) -> bool {
+fn is_native_object(value: &GraphValue) -> bool {
     value.type_of().to_string().starts_with("torch.classes.")
 }
 
@@ -178,8 +178,8 @@ fn is_opaque(node: &Node) -> bool {
 /// The inputs that one of libtorch's operators may write to, although its schema does not say so.
 pub(super) fn undeclared_writes<'g>(
     node: &'g Node,
-    is_false: &impl Fn(&Wire) -> bool,
-) -> Vec<&'g Wire> {
+    is_false: &impl Fn(&GraphValue) -> bool,
+) -> Vec<&'g GraphValue> {
     let is_off = |flag| node.argument(flag).is_some_and(is_false);
     let learns = !(is_off("training") || is_off("use_input_stats") || node.kind().contains("_no_"));
     let statistics =
@@ -191,7 +191,11 @@ pub(super) fn undeclared_writes<'g>(
     statistics.into_iter().chain([in_place, shared]).flatten().collect()
 }
 
-fn reachable<'g>(block: &'g Block, is_false: &impl Fn(&Wire) -> bool, nodes: &mut Vec<&'g Node>) {
+fn reachable<'g>(
+    block: &'g Block,
+    is_false: &impl Fn(&GraphValue) -> bool,
+    nodes: &mut Vec<&'g Node>,
+) {
     for node in block.exit().followers() {
         nodes.push(node);
         let skips_first = node.kind() == "prim::If" && node.input(0).is_some_and(is_false);
@@ -202,7 +206,7 @@ fn reachable<'g>(block: &'g Block, is_false: &impl Fn(&Wire) -> bool, nodes: &mu
 }
 
 /// Recognises `False`, `self.training`, and what is chosen by those, such as `self.training and x`.
-pub(super) fn is_false(condition: &Wire, stays_in_eval: bool) -> bool {
+pub(super) fn is_false(condition: &GraphValue, stays_in_eval: bool) -> bool {
     let node = condition.producer();
     match node.kind() {
         "prim::GetAttr" => {
@@ -215,7 +219,7 @@ pub(super) fn is_false(condition: &Wire, stays_in_eval: bool) -> bool {
             let otherwise = node.blocks().nth(1).and_then(|block| block.exit().input(position?));
             [node.input(0), otherwise]
                 .into_iter()
-                .all(|wire| wire.is_some_and(|wire| is_false(wire, stays_in_eval)))
+                .all(|operand| operand.is_some_and(|operand| is_false(operand, stays_in_eval)))
         }
         _ => condition.constant().and_then(|value| value.as_bool()) == Some(false),
     }

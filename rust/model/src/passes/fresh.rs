@@ -3,7 +3,7 @@
 //! A schema is no proof: `dropout`, `to_dense`, `type_as` and many more may return their input
 //! without saying so. So any operator that is not known here is taken to do that.
 
-use torchscope_torch::{Node, Schema, Wire};
+use torchscope_torch::{GraphValue, Node, Schema};
 
 /// The usual layers that are not structured kernels, and the operators that copy a container.
 const ALWAYS_NEW: &str = "\
@@ -35,8 +35,10 @@ pub(super) fn declares_its_aliases(schema: &Schema) -> bool {
 
 /// Whether this is an `einsum` of several tensors. Of one, it may return a view.
 pub(super) fn is_product(node: &Node) -> bool {
-    let operands =
-        node.argument("tensors").filter(|list| list.sole_user().is_some()).map(Wire::producer);
+    let operands = node
+        .argument("tensors")
+        .filter(|list| list.sole_user().is_some())
+        .map(GraphValue::producer);
     node.kind() == "aten::einsum"
         && operands
             .is_some_and(|list| list.kind() == "prim::ListConstruct" && list.input(1).is_some())

@@ -3,7 +3,7 @@
 //! The compiler has done so for submodules, at each place that calls one.
 
 use torchscope_torch::{
-    Function, Graph, Module, Node, Primitive, Result, Tag, Type, TypeKind, Wire, bail,
+    Function, Graph, GraphValue, Module, Node, Primitive, Result, Tag, Type, TypeKind, bail,
 };
 
 /// A hook that returns `None` leaves the result as it was.
@@ -49,9 +49,9 @@ fn call<'g>(
     graph: &'g Graph,
     hook: &Function,
     before: &'g Node,
-    inputs: &[&'g Wire],
-    result: Option<&'g Wire>,
-) -> Result<&'g Wire> {
+    inputs: &[&'g GraphValue],
+    result: Option<&'g GraphValue>,
+) -> Result<&'g GraphValue> {
     let Some(tuple) = hook.schema()?.parameters().nth(1) else {
         bail!(Load, "a hook takes no input")
     };
@@ -64,8 +64,8 @@ fn call<'g>(
 
 /// A hook returns nothing, a tuple of new arguments, or a lone argument by itself.
 fn replace_arguments<'g>(
-    arguments: &mut [&'g Wire],
-    returned: &'g Wire,
+    arguments: &mut [&'g GraphValue],
+    returned: &'g GraphValue,
     before: &'g Node,
 ) -> Result<()> {
     match (returned.type_of().kind(), &mut *arguments) {

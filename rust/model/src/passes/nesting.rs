@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
-use torchscope_torch::{Block, IValue, Node, Primitive, Result, Tag, Wire, bail};
+use torchscope_torch::{Block, GraphValue, IValue, Node, Primitive, Result, Tag, bail};
 
 use super::patterns::base_kind;
 
@@ -83,7 +83,7 @@ pub(super) fn note_inputs(body: &Block) -> Result<()> {
         .try_for_each(|input| nest(first, input, input, true))
 }
 
-fn nest(before: &Node, parent: &Wire, child: &Wire, spreads: bool) -> Result<()> {
+fn nest(before: &Node, parent: &GraphValue, child: &GraphValue, spreads: bool) -> Result<()> {
     before.insert_check(&NEST, &[parent, child, before.insert_constant(spreads)?], before)
 }
 

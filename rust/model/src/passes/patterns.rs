@@ -1,6 +1,6 @@
 //! Questions that several passes ask of a graph, and the clean-up that makes patterns visible.
 
-use torchscope_torch::{Graph, Node, Result, Tag, Value, Wire};
+use torchscope_torch::{Graph, GraphValue, Node, Result, Tag, Value};
 
 /// The kind of a node without the underscore that marks its in-place form.
 pub(super) fn base_kind(node: &Node) -> &str {
@@ -15,8 +15,8 @@ pub(super) fn constant(node: &Node, argument: &str) -> Option<Value> {
     node.argument(argument)?.constant()
 }
 
-pub(super) fn is_none(wire: &Wire) -> bool {
-    wire.constant().is_some_and(|value| value.tag() == Tag::None)
+pub(super) fn is_none(operand: &GraphValue) -> bool {
+    operand.constant().is_some_and(|value| value.tag() == Tag::None)
 }
 
 pub(super) fn simplify(graph: &mut Graph) -> Result<()> {
@@ -45,7 +45,7 @@ pub(super) fn simplify(graph: &mut Graph) -> Result<()> {
 }
 
 /// Whether a convolution makes the value, and nothing can change its rank.
-fn is_convolution_before_norm(value: &Wire) -> bool {
+fn is_convolution_before_norm(value: &GraphValue) -> bool {
     let only_reads =
         |(user, _): (&Node, usize)| matches!(user.kind(), "aten::batch_norm" | "aten::dim");
     matches!(

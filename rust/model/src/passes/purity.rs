@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use torchscope_torch::{Node, Schema, Type, TypeKind, Wire};
+use torchscope_torch::{GraphValue, Node, Schema, Type, TypeKind};
 
 use super::effects::{is_false, undeclared_writes};
 use super::fresh::declares_its_aliases;
@@ -36,7 +36,9 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
         }),
         ("prim", "ListUnpack") => Some(names::UNPACK),
         // It may give fewer chunks only if the rest are unused, which a node by itself cannot tell.
-        ("prim", "ConstantChunk") => node.outputs().all(|chunk| !chunk.uses().is_empty()).then_some(name),
+        ("prim", "ConstantChunk") => {
+            node.outputs().all(|chunk| !chunk.uses().is_empty()).then_some(name)
+        }
         ("torchscope", _) => {
             (is_among(name, PURE_PRIMITIVES) && !may_return_its_list(node)).then_some(name)
         }
@@ -46,9 +48,9 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
 }
 
 /// The node's inputs, and then what its blocks take from outside.
-pub(super) fn given_to(node: &Node) -> Vec<&Wire> {
+pub(super) fn given_to(node: &Node) -> Vec<&GraphValue> {
     let inner: Vec<_> = node.blocks().flat_map(|block| block.own_nodes()).collect();
-    let is_outer = |value: &&Wire| !inner.contains(&value.producer());
+    let is_outer = |value: &&GraphValue| !inner.contains(&value.producer());
     node.inputs().chain(inner.iter().flat_map(|user| user.inputs()).filter(is_outer)).collect()
 }
 
@@ -91,7 +93,7 @@ fn may_return_its_list(node: &Node) -> bool {
 }
 
 /// Only a tensor that the region has just made, and that nothing else uses.
-fn may_overwrite(node: &Node, written: &Wire, members: &HashSet<&Node>) -> bool {
+fn may_overwrite(node: &Node, written: &GraphValue, members: &HashSet<&Node>) -> bool {
     let maker = written.producer();
     let is_new = maker.schema().is_some_and(|schema| {
         declares_its_aliases(schema) && !schema.returns().any(|result| result.is_aliased())
@@ -121,7 +123,7 @@ fn only_raises(branch: &Node) -> Option<&'static str> {
 }
 
 /// Whether nothing can change a list, or keep it.
-pub(super) fn is_only_read(list: &Wire) -> bool {
+pub(super) fn is_only_read(list: &GraphValue) -> bool {
     list.uses().into_iter().all(|(user, position)| {
         let parameter = user.schema().and_then(|schema| schema.parameters().nth(position));
         parameter.is_some_and(|parameter| {
@@ -134,7 +136,8 @@ pub(super) fn is_only_read(list: &Wire) -> bool {
 
 /// Whether the node neither writes to this input, nor returns it or a view of it.
 pub(super) fn only_reads(node: &Node, position: usize) -> bool {
-    let is_read = |schema: &Schema| schema.parameters().nth(position).is_some_and(|own| !own.is_aliased());
+    let is_read =
+        |schema: &Schema| schema.parameters().nth(position).is_some_and(|own| !own.is_aliased());
     node.schema().is_some_and(|schema| declares_its_aliases(schema) && is_read(schema))
         && undeclared_writes(node, &|flag| is_false(flag, false)).into_iter().all(is_none)
 }

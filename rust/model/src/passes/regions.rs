@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use torchscope_graph::{self as ours, Argument, Value as Slot};
 use torchscope_torch::{
-    Block, Callable, Graph, IValue, Node, Result, Stack, Tag, Tensor, TypeKind, Value, Wire,
+    Block, Callable, Graph, GraphValue, IValue, Node, Result, Stack, Tag, Tensor, TypeKind, Value,
 };
 
 use super::freeze;
@@ -33,7 +33,7 @@ struct Extraction<'g> {
     graph: &'g Graph,
     method: &'g str,
     /// The attributes that are always the same tensor.
-    tensors: HashMap<&'g Wire, Tensor>,
+    tensors: HashMap<&'g GraphValue, Tensor>,
     is_constant: bool,
     regions: Vec<Region>,
 }
@@ -49,8 +49,8 @@ struct Members<'g> {
 #[derive(Default)]
 struct Import<'g> {
     region: Region,
-    slots: HashMap<&'g Wire, Slot>,
-    inputs: Vec<&'g Wire>,
+    slots: HashMap<&'g GraphValue, Slot>,
+    inputs: Vec<&'g GraphValue>,
 }
 
 impl<'g> Extraction<'g> {
@@ -81,7 +81,7 @@ impl<'g> Extraction<'g> {
         }
         let Import { mut region, slots, mut inputs } = import;
         let is_seen =
-            |value: &&Wire| value.uses().iter().any(|(user, _)| !members.all.contains(user));
+            |value: &&GraphValue| value.uses().iter().any(|(user, _)| !members.all.contains(user));
         let made = members.in_order.iter().flat_map(|(node, _)| node.outputs());
         let outputs: Vec<_> = made.filter(is_seen).collect();
         outputs.iter().for_each(|output| region.add_output(slots[output]));
@@ -104,8 +104,9 @@ impl<'g> Extraction<'g> {
 
     fn original(&self, node: &Node, operator: &str) -> Result<Original> {
         let needs_none = matches!(operator, names::INT_LIST | names::TENSOR_LIST | names::UNPACK);
-        let callable = (!needs_none).then(|| Callable::of(node, &given_to(node), self.method).map(Arc::new));
-        let is_scalar = |output: &Wire| !output.type_of().is_mutable();
+        let callable =
+            (!needs_none).then(|| Callable::of(node, &given_to(node), self.method).map(Arc::new));
+        let is_scalar = |output: &GraphValue| !output.type_of().is_mutable();
         Ok(Original {
             callable: callable.transpose()?,
             returns_new: node.outputs().all(is_scalar)
@@ -145,7 +146,7 @@ impl<'g> Extraction<'g> {
         Ok(())
     }
 
-    fn slot_of(&self, import: &mut Import<'g>, value: &'g Wire) -> Result<Slot> {
+    fn slot_of(&self, import: &mut Import<'g>, value: &'g GraphValue) -> Result<Slot> {
         if let Some(&slot) = import.slots.get(value) {
             return Ok(slot);
         }
@@ -166,8 +167,9 @@ impl<'g> Extraction<'g> {
 
 /// Whether the node only puts constant scalars together.
 fn is_literal(node: &Node) -> bool {
-    let is_scalar =
-        |item: &Wire| item.producer().kind() == "prim::Constant" && !item.type_of().is_mutable();
+    let is_scalar = |item: &GraphValue| {
+        item.producer().kind() == "prim::Constant" && !item.type_of().is_mutable()
+    };
     let is_list = || node.output().is_some_and(is_only_read) && node.inputs().all(is_scalar);
     (node.kind() == "prim::ListConstruct" && is_list()) || wrapped_number(node).is_some()
 }
@@ -178,15 +180,17 @@ fn wrapped_number(node: &Node) -> Option<Value> {
 
 /// The value of a constant or a literal, unless it may change. libtorch would take a write for dead
 /// code once the graph had no other use of it.
-fn unchanging(value: &Wire, is_constant: bool) -> Result<Option<Value>> {
+fn unchanging(value: &GraphValue, is_constant: bool) -> Result<Option<Value>> {
     let (maker, of) = (value.producer(), value.type_of());
     if of.kind() == TypeKind::List && is_literal(maker) {
-        let items: Stack = maker.inputs().map(Wire::constant).collect();
+        let items: Stack = maker.inputs().map(GraphValue::constant).collect();
         return Value::list(of.contained()[0], &items).map(Some);
     }
     Ok(value.constant().filter(|constant| match constant.tag() {
         Tag::List => is_only_read(value),
-        Tag::Tensor => is_constant || value.uses().into_iter().all(|(user, at)| only_reads(user, at)),
+        Tag::Tensor => {
+            is_constant || value.uses().into_iter().all(|(user, at)| only_reads(user, at))
+        }
         _ => true,
     }))
 }

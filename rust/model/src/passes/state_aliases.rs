@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use torchscope_torch::{Block, Node, Parameter, Type, TypeKind, Wire};
+use torchscope_torch::{Block, GraphValue, Node, Parameter, Type, TypeKind};
 
 use super::fresh::{declares_its_aliases, is_product};
 use super::patterns::{called_code, is_none};
@@ -21,7 +21,7 @@ pub(super) fn aliases_of_state<'g>(
     body: &'g Block,
     nodes: &[&'g Node],
     given: &[Option<StateAlias>],
-) -> HashMap<&'g Wire, StateAlias> {
+) -> HashMap<&'g GraphValue, StateAlias> {
     let mut state_aliases = Aliases::default();
     body.inputs().zip(given).for_each(|(input, &alias)| state_aliases.raise(input, alias));
     loop {
@@ -38,8 +38,8 @@ pub(super) fn aliases_of_state<'g>(
         if state_was_stored {
             let outputs = nodes.iter().flat_map(|node| node.outputs()).chain(body.inputs());
             outputs
-                .filter(|wire| can_hold_state(wire))
-                .for_each(|wire| state_aliases.raise(wire, Some(StateAlias::Container)));
+                .filter(|value| can_hold_state(value))
+                .for_each(|value| state_aliases.raise(value, Some(StateAlias::Container)));
         }
         if !state_aliases.changed {
             return state_aliases.found;
@@ -52,13 +52,13 @@ fn is_generic(parameter: &Parameter) -> bool {
     parameter.type_of().kind() == TypeKind::Other
 }
 
-fn is_container(wire: &Wire) -> bool {
-    wire.type_of().kind() != TypeKind::Tensor
+fn is_container(value: &GraphValue) -> bool {
+    value.type_of().kind() != TypeKind::Tensor
 }
 
 /// Whether a value could refer to the model's state. Lists of integers never do.
-fn can_hold_state(wire: &Wire) -> bool {
-    let of = wire.type_of();
+fn can_hold_state(value: &GraphValue) -> bool {
+    let of = value.type_of();
     of.is_open() || of.contained().into_iter().any(Type::is_mutable)
 }
 
@@ -73,25 +73,29 @@ pub(super) fn alias_of_input(of: &Type) -> Option<StateAlias> {
 
 #[derive(Default)]
 struct Aliases<'g> {
-    found: HashMap<&'g Wire, StateAlias>,
+    found: HashMap<&'g GraphValue, StateAlias>,
     changed: bool,
 }
 
 impl<'g> Aliases<'g> {
-    fn of(&self, wire: &Wire) -> Option<StateAlias> {
-        self.found.get(wire).copied()
+    fn of(&self, value: &GraphValue) -> Option<StateAlias> {
+        self.found.get(value).copied()
     }
 
-    fn raise(&mut self, wire: &'g Wire, alias: Option<StateAlias>) {
+    fn raise(&mut self, value: &'g GraphValue, alias: Option<StateAlias>) {
         if let Some(alias) =
-            alias.filter(|&alias| self.of(wire) < Some(alias) && wire.type_of().is_mutable())
+            alias.filter(|&alias| self.of(value) < Some(alias) && value.type_of().is_mutable())
         {
-            self.found.insert(wire, if is_container(wire) { alias } else { StateAlias::Direct });
+            self.found.insert(value, if is_container(value) { alias } else { StateAlias::Direct });
             self.changed = true;
         }
     }
 
-    fn pass(&mut self, from: impl Iterator<Item = &'g Wire>, to: impl Iterator<Item = &'g Wire>) {
+    fn pass(
+        &mut self,
+        from: impl Iterator<Item = &'g GraphValue>,
+        to: impl Iterator<Item = &'g GraphValue>,
+    ) {
         from.zip(to).for_each(|(from, to)| self.raise(to, self.of(from)));
     }
 
@@ -129,12 +133,12 @@ impl<'g> Aliases<'g> {
 
     fn follow_operator(&mut self, node: &'g Node, kind: &str) {
         // `x.add_(weight)` returns `x`, whatever else it read.
-        if let Some(written) = node.written_inputs().next().filter(|wire| !is_container(wire)) {
+        if let Some(written) = node.written_inputs().next().filter(|value| !is_container(value)) {
             return node.outputs().for_each(|output| self.raise(output, self.of(written)));
         }
-        let may_alias = |output: &Wire| {
+        let may_alias = |output: &GraphValue| {
             // A tensor cannot come out of a list of integers.
-            let could_give = |input: &Wire| {
+            let could_give = |input: &GraphValue| {
                 self.of(input).is_some()
                     && (is_container(output) || !is_container(input) || can_hold_state(input))
             };

@@ -73,12 +73,14 @@ impl Array {
     }
 
     fn on(tensor: Tensor, actual: Layout, nominal: Option<Layout>) -> Self {
-        let relaid = nominal.clone().map(|nominal| Box::new(Relaid {
-            actual: actual.clone(),
-            nominal,
-            restored: OnceCell::new(),
-            is_claimed: false.into(),
-        }));
+        let relaid = nominal.clone().map(|nominal| {
+            Box::new(Relaid {
+                actual: actual.clone(),
+                nominal,
+                restored: OnceCell::new(),
+                is_claimed: false.into(),
+            })
+        });
         let base = Arc::new(Base { tensor, relaid });
         Self(Arc::new(View { base, actual, nominal, is_base: true, tensor: OnceCell::new() }))
     }
@@ -222,7 +224,8 @@ pub(super) fn stopped() -> Error {
 pub(super) fn layout_of(tensor: &Tensor) -> Option<Layout> {
     let (sizes, strides, offset) = tensor.host_geometry()?;
     let unsigned = |all: &[i64]| all.iter().map(|&each| each as usize).collect::<Dims>();
-    let layout = Layout { sizes: unsigned(sizes), strides: unsigned(strides), offset: offset as usize };
+    let layout =
+        Layout { sizes: unsigned(sizes), strides: unsigned(strides), offset: offset as usize };
     Some(layout).filter(Layout::is_moderate)
 }
 

@@ -18,7 +18,11 @@ use crate::footprint::Footprint;
 const SPARE_BYTES: usize = 1 << 20;
 
 /// For a model that never writes to its own tensors. `exposed` is what it can reach outside its regions.
-pub(crate) fn fold_constants(regions: &mut [&mut Region], exposed: &Footprint, context: &Context) -> Result<()> {
+pub(crate) fn fold_constants(
+    regions: &mut [&mut Region],
+    exposed: &Footprint,
+    context: &Context,
+) -> Result<()> {
     // A caller can write to a weight that a result shares.
     let mut shared = exposed.clone();
     let seen: Vec<_> = regions.iter().map(|region| region.seen_from_outside()).collect();
@@ -49,10 +53,16 @@ impl Region {
         matches!(self.graph.constants.get(slot), Some(Constant::Tensor { .. }))
     }
 
-    fn footprint_of(&self, slots: impl Iterator<Item = Slot>, context: &Context) -> Result<Footprint> {
+    fn footprint_of(
+        &self,
+        slots: impl Iterator<Item = Slot>,
+        context: &Context,
+    ) -> Result<Footprint> {
         let mut footprint = Footprint::default();
         for slot in slots.filter(|slot| self.is_tensor(slot)) {
-            self.constants[slot.0].iter().try_for_each(|item| item.to_value(context).map(|value| footprint.add_value(&value)))?;
+            self.constants[slot.0].iter().try_for_each(|item| {
+                item.to_value(context).map(|value| footprint.add_value(&value))
+            })?;
         }
         Ok(footprint)
     }
@@ -64,11 +74,19 @@ impl Region {
             let mut wanted = node.outputs.iter().filter(|output| needed.contains(output));
             let is_known = node.outputs.first().is_some_and(|output| values[output.0].is_some());
             // A view costs nothing in a call, and is worth a copy only to be packed.
-            if is_known && (self.returns_new(&node) || wanted.clone().all(|output| weights.contains(output))) {
+            if is_known
+                && (self.returns_new(&node)
+                    || wanted.clone().all(|output| weights.contains(output)))
+            {
                 wanted.try_for_each(|&slot| self.keep(slot, values[slot.0].as_ref(), context))?;
             } else {
                 needed.extend(node.inputs());
-                weights.extend([&node].into_iter().chain(node.parts.first()).find_map(|layer| layer.argument("weight")));
+                weights.extend(
+                    [&node]
+                        .into_iter()
+                        .chain(node.parts.first())
+                        .find_map(|layer| layer.argument("weight")),
+                );
                 kept.push(node);
             }
         }
@@ -77,14 +95,24 @@ impl Region {
     }
 
     /// Runs each node whose inputs are known and come from a weight, and that neither fails nor takes too much memory.
-    fn evaluate(&self, seen: &HashSet<Slot>, shared: &Footprint, context: &Context) -> Result<Vec<Option<Item>>> {
+    fn evaluate(
+        &self,
+        seen: &HashSet<Slot>,
+        shared: &Footprint,
+        context: &Context,
+    ) -> Result<Vec<Option<Item>>> {
         let stored = self.footprint_of(self.graph.constants.keys().copied(), context)?.bytes();
-        let limits = Arc::new(Limits::new(None, vec![Budget::new("folding".into(), stored + SPARE_BYTES).into()]));
+        let limits = Arc::new(Limits::new(
+            None,
+            vec![Budget::new("folding".into(), stored + SPARE_BYTES).into()],
+        ));
         let (mut frame, mut spent) = (Frame::new(&self.constants, context), 0);
         for node in &self.graph.nodes {
             let inputs = node.inputs();
             let is_candidate = inputs.iter().all(|&input| frame.get(input).is_some())
-                && inputs.iter().any(|input| frame.variables[input.0].is_some() || self.is_tensor(input))
+                && inputs
+                    .iter()
+                    .any(|input| frame.variables[input.0].is_some() || self.is_tensor(input))
                 && !node.outputs.is_empty()
                 && !node.outputs.iter().any(|output| seen.contains(output))
                 && (!node.parts.is_empty() || !self.originals[node.origin].is_random)
@@ -92,12 +120,14 @@ impl Region {
             if !is_candidate || self.footprint_of(inputs.into_iter(), context)?.overlaps(shared) {
                 continue;
             }
-            let step = Step::all_of(&self.graph, std::slice::from_ref(node), &|_| true, &self.originals);
+            let step =
+                Step::all_of(&self.graph, std::slice::from_ref(node), &|_| true, &self.originals);
             if Operation::run(&limits, || step[0].run(&mut frame)).value.is_err() {
                 node.outputs.iter().for_each(|output| frame.variables[output.0] = None);
             } else if self.returns_new(node) {
                 let results = node.outputs.iter().filter_map(|&output| frame.get(output));
-                spent += results.map(|result| result.element_count() * size_of::<f32>()).sum::<usize>();
+                spent +=
+                    results.map(|result| result.element_count() * size_of::<f32>()).sum::<usize>();
             }
         }
         Ok(frame.variables)
@@ -106,7 +136,10 @@ impl Region {
     /// A copy of its own makes a tensor the model's memory, and lets a layer take it over.
     fn keep(&mut self, slot: Slot, item: Option<&Item>, context: &Context) -> Result<()> {
         let value = item.map_or(Ok(Value::none()), |item| item.to_value(context))?;
-        self.set_constant(slot, value.as_tensor().map_or(Ok(value), |tensor| tensor.duplicate().map(Value::from))?);
+        self.set_constant(
+            slot,
+            value.as_tensor().map_or(Ok(value), |tensor| tensor.duplicate().map(Value::from))?,
+        );
         Ok(())
     }
 }

@@ -90,7 +90,11 @@ impl Item {
     pub fn as_ints(&self) -> Option<Ints> {
         match self {
             Self::Ints(numbers) => Some(numbers[..].into()),
-            _ => self.as_other().filter(|list| list.length() <= MOST_ELEMENTS)?.as_ints().map(Ints::from),
+            _ => self
+                .as_other()
+                .filter(|list| list.length() <= MOST_ELEMENTS)?
+                .as_ints()
+                .map(Ints::from),
         }
     }
 

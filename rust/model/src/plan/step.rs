@@ -41,7 +41,11 @@ impl Step {
                 node: node.clone(),
                 kernel: Kernel::of(graph, node),
                 parts: Self::all_of(graph, &node.parts, &outlives_parts, originals),
-                original: node.parts.is_empty().then(|| originals[node.origin].callable.clone()).flatten(),
+                original: node
+                    .parts
+                    .is_empty()
+                    .then(|| originals[node.origin].callable.clone())
+                    .flatten(),
                 last_uses,
             }
         };

@@ -37,6 +37,7 @@ impl Spread {
 
     pub fn is_moderate(self) -> bool {
         self.count == 0
-            || (self.most <= self.total / self.count + ABOVE_TYPICAL && self.most <= self.least + ABOVE_LEAST)
+            || (self.most <= self.total / self.count + ABOVE_TYPICAL
+                && self.most <= self.least + ABOVE_LEAST)
     }
 }

@@ -59,7 +59,10 @@ impl Chain {
         let mut results = SmallVec::<Layout, 2>::new();
         for part in &self.parts {
             let is_full = |source: &Source| match *source {
-                Source::Operand(index) => matches!(self.operands[index], Operand::Value(_)) && operands[index].sizes[..] == *sizes,
+                Source::Operand(index) => {
+                    matches!(self.operands[index], Operand::Value(_))
+                        && operands[index].sizes[..] == *sizes
+                }
                 Source::Result(_) => true,
                 Source::Constant(_) => false,
             };

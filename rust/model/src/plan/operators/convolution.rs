@@ -72,7 +72,8 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
 
     let pixels = as_image(input.actual()).permuted(&channels_last_order(4));
     let &[batch, height, width, inputs] = &pixels.sizes[..] else { return None };
-    let ([before, after], mut padded_input) = (zeros_around(call, rank - 2)?, input.nominal().clone());
+    let ([before, after], mut padded_input) =
+        (zeros_around(call, rank - 2)?, input.nominal().clone());
     let sides = [height + before[0] + after[0], width + before[1] + after[1]];
     let (mut window, extents) = geometry(call, shape, rank - 2, sides)?;
     if call.has("pad") {
@@ -83,8 +84,11 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
     }
     // The kernel pads a copy of the image, which a widely dilated filter would make far larger than both.
     let padded = (height + window.extent(0)).saturating_mul(width + window.extent(1));
-    (padded / MOST_PADDING <= (height * width).saturating_add(extents[0].saturating_mul(extents[1]))).then_some(())?;
-    let mut nominal = result_layout(&padded_input, weight, [batch, channels, extents[0], extents[1]]);
+    (padded / MOST_PADDING
+        <= (height * width).saturating_add(extents[0].saturating_mul(extents[1])))
+    .then_some(())?;
+    let mut nominal =
+        result_layout(&padded_input, weight, [batch, channels, extents[0], extents[1]]);
 
     let bias = call.parameter("bias", &[channels])?;
     let (mut epilogue, norm);
@@ -114,9 +118,13 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
 fn zeros_around(call: Call, dimensions: usize) -> Option<[[usize; 2]; 2]> {
     let mut sides = [[0; 2]; 2];
     if call.has("pad") {
-        let widths = call.ints("pad").filter(|widths| widths.len() % 2 == 0 && widths.len() <= 2 * dimensions)?;
+        let widths = call
+            .ints("pad")
+            .filter(|widths| widths.len() % 2 == 0 && widths.len() <= 2 * dimensions)?;
         // With nothing to add, PyTorch makes a plain copy, which may have other strides.
-        (widths.iter().all(|width| (0..1 << 16).contains(width)) && widths.iter().any(|&width| width > 0)).then_some(())?;
+        (widths.iter().all(|width| (0..1 << 16).contains(width))
+            && widths.iter().any(|&width| width > 0))
+        .then_some(())?;
         for (index, &width) in widths.iter().enumerate() {
             sides[index % 2][1 - index / 2] = width as usize;
         }

@@ -181,9 +181,12 @@ fn by_repeating(call: Call) -> Option<Item> {
             [sizes[0] as f64 / height as f64, sizes[1] as f64 / width as f64].into()
         }
         Some(_) => return None,
-        None => {
-            call.item("scale_factors")?.elements(MOST_ELEMENTS)?.iter().filter_map(Item::as_number).collect()
-        }
+        None => call
+            .item("scale_factors")?
+            .elements(MOST_ELEMENTS)?
+            .iter()
+            .filter_map(Item::as_number)
+            .collect(),
     };
     let factor = |axis: usize, name| {
         let own = *factors.get(axis).filter(|own| [1.0, 2.0, 4.0, 8.0, 16.0].contains(*own))?;

@@ -104,8 +104,12 @@ impl<'g> Translation<'g> {
                 let mask = self.operand(Operand::Mask(node.argument("condition")?));
                 let other = self.source(node.argument("other")?);
                 // libtorch refuses a number that a float cannot hold.
-                let is_number = |name| self.graph.constant(node, name).and_then(Constant::as_number).is_some();
-                ["self", "other"].into_iter().all(|name| !is_number(name) || self.filler(node, name).is_some()).then_some(())?;
+                let is_number =
+                    |name| self.graph.constant(node, name).and_then(Constant::as_number).is_some();
+                ["self", "other"]
+                    .into_iter()
+                    .all(|name| !is_number(name) || self.filler(node, name).is_some())
+                    .then_some(())?;
                 inputs = [mask, input, other].into();
                 Instruction::IfNegative(mask, other, input)
             }
