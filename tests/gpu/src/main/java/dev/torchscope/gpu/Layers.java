@@ -25,9 +25,6 @@ final class Layers {
 
   private static final double BFLOAT16_TOLERANCE = 5e-2;
 
-  private static final boolean IS_EXPERIMENTAL =
-      "1".equals(System.getenv("TORCHSCOPE_EXPERIMENTAL_GPU"));
-
   private final Device device;
   private final ModelOptions auto;
   private final ModelOptions none;
@@ -92,7 +89,7 @@ final class Layers {
     }
   }
 
-  /** A folded, channels-last weight comes back exactly, and a rounded one takes half the bytes. */
+  /** A layer's weight comes back exactly, or within bfloat16's rounding, and is held once. */
   void weights() {
     String[] block = {
       "y = torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1])",
@@ -108,9 +105,7 @@ final class Layers {
       assertThat(unfolded.device()).isEqualTo(device);
       Case.assertClose(unfolded, original, 0);
       Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 1.0 / 256);
-      // A rounded layer also holds its bias of 16 a second time.
-      long saved = device.isCuda() && IS_EXPERIMENTAL ? 2 * (original.elementCount() - 16) : 0;
-      assertThat(folded.bytes() - rounded.bytes()).isEqualTo(saved);
+      assertThat(folded.bytes()).isEqualTo(stock.bytes());
     }
   }
 
@@ -184,7 +179,7 @@ final class Layers {
           }
         }
       }
-      if (device.isCuda() && !IS_EXPERIMENTAL) {
+      if (device.isCuda()) {
         return;
       }
       // Written out, it would hold the scores twice.
