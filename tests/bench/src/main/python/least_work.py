@@ -1,7 +1,7 @@
 """Counts the least work in a model's matrix products: least_work.py ARCHIVE STEPS < requests.
 
-It prints the operations and the bytes of weights for a request, on average. A 3x3 convolution with a
-stride of 1 counts a quarter, as in Winograd's F(4x4, 3x3).
+It prints the operations and the bytes of weights for a request, on average. A 3x3 convolution with
+a stride of 1 counts a quarter, as in Winograd's F(4x4, 3x3).
 """
 
 import math
@@ -20,7 +20,7 @@ PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 
 class Counter(TorchDispatchMode):
     def __init__(self, module: torch.nn.Module) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.weights = {each.untyped_storage().data_ptr() for each in module.parameters()}
         self.operations = 0.0
         self.bytes = 0

@@ -2,10 +2,12 @@ package dev.torchscope;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
+import java.nio.FloatBuffer;
 import java.util.Arrays;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -102,6 +104,70 @@ class FusionTest extends Balanced {
     assertThatExceptionOfType(ModelExecutionException.class)
         .isThrownBy(() -> model.forward(scope, full(1, 16, 5, 5)))
         .withMessageContaining("should contain 5 elements");
+  }
+
+  @Test
+  void aWriteToATracedConstantIsSeen() {
+    TorchModel model = own(Fixtures.load("written_constant.pt"));
+    assertThat(model.forward(scope, scope.tensor(new float[] {1, 2})).asTensor().toFloatArray())
+        .containsExactly(2, 4, 0, 0);
+  }
+
+  @Test
+  void whatIsComputedFromAWeightFollowsAWriteToIt() {
+    TorchModel model =
+        withBody(
+            Optimization.AUTO,
+            "return (torch.add(x, torch.mul(self.bias0, 2.)), torch.slice(self.bias0, 0, 0, 1))");
+    model
+        .forward(scope, full(0, 16))
+        .get(1)
+        .asTensor()
+        .copyFrom(0, FloatBuffer.wrap(new float[] {3}));
+    assertThat(model.forward(scope, full(1, 16)).get(0).asTensor().toFloatArray()).startsWith(7);
+  }
+
+  @Test
+  void aWeightThatIsComputedAtLoadIsCounted() {
+    String[] lines = {
+      "return torch.linear(x, torch._weight_norm(self.matrix0, torch.view(self.gain0, [16, 1])))"
+    };
+    assertSameAsNone(full(1, 2, 16), lines);
+    assertThat(
+            withBody(Optimization.AUTO, lines).bytes() - withBody(Optimization.NONE, lines).bytes())
+        .isEqualTo(16 * 16 * Float.BYTES);
+  }
+
+  @Test
+  void aChunkThatIsNotUsedMayBeMissing() {
+    assertSameAsNone(
+        full(1, 4), "a, b, _, = torch.chunk(torch.relu(x), 3)", "return torch.add(a, b)");
+  }
+
+  @Test
+  void causalAttentionKeepsALaterNanOutOfEarlierBlocks() {
+    assertSameAsNone(
+        full(1, 1, 1, 1024, 4),
+        "v = torch.clone(x)",
+        "torch.fill_(torch.select(v, 2, 900), float('nan'))",
+        "return torch.scaled_dot_product_attention(x, x, v, None, 0., True)");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "torch.upsample_nearest2d(x.expand(1, 1, n, 1), None, [16., 16.])",
+        "torch.linear(x.expand(1, 1, n, 1), torch.ones(8, 1)) * float(n)",
+        "torch.conv_transpose1d(x[0].expand(1, 1, n), torch.ones(1, 1, 4), None, [4])",
+        "torch.softmax(x.expand(1, 1, 24, 1) @ x.expand(1, 1, 1, n), -1) @ x.expand(1, 1, n, 1)"
+      })
+  void anExpandedTensorPastAllMemoryIsRefusedByName(String expression) {
+    TorchModel model = compile("def forward(self, x, n: int): return " + expression);
+    for (long size : new long[] {1L << 39, 1L << 61}) {
+      assertThatThrownBy(() -> model.forward(scope, full(1, 1, 1, 1, 1), size))
+          .isInstanceOfAny(ModelExecutionException.class, MemoryLimitException.class)
+          .hasMessageNotContaining("panicked");
+    }
   }
 
   @ParameterizedTest

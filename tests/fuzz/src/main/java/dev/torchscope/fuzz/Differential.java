@@ -47,7 +47,9 @@ public final class Differential {
     }
   }
 
-  /** The same graphs as archives, which PyTorch exports into {@code folder}, against their scripts. */
+  /**
+   * The same graphs as archives, which PyTorch exports into {@code folder}, against their scripts.
+   */
   static void runExported(Path folder) throws IOException, InterruptedException {
     List<Trial> trials = Effort.seeds(100, 1500).mapToObj(Trial::ofOneShape).toList();
     for (Trial trial : trials) {
@@ -56,7 +58,9 @@ public final class Differential {
       Files.writeString(folder.resolve(trial.seed() + ".txt"), request + "\n" + trial.graph());
     }
     Path exporter = Fixtures.root().resolve("tests/fixtures/generator/random_programs.py");
-    ProcessBuilder python = new ProcessBuilder(System.getProperty("project.python"), "-B", exporter.toString(), folder.toString());
+    ProcessBuilder python =
+        new ProcessBuilder(
+            System.getProperty("project.python"), "-B", exporter.toString(), folder.toString());
     assertThat(python.redirectError(ProcessBuilder.Redirect.INHERIT).start().waitFor()).isZero();
 
     try (TorchModel helper = helperOn(Device.cpu())) {
@@ -77,14 +81,20 @@ public final class Differential {
     static Trial of(long seed, Device device) {
       SplittableRandom random = new SplittableRandom(seed);
       RandomGraph graph = new RandomGraph(random, device);
-      return new Trial(seed, graph, Stream.generate(() -> RandomRequest.of(random)).limit(CALLS_PER_GRAPH).toList());
+      return new Trial(
+          seed,
+          graph,
+          Stream.generate(() -> RandomRequest.of(random)).limit(CALLS_PER_GRAPH).toList());
     }
 
     /** An archive is for the shapes, the strides and the integer that it was exported with. */
     static Trial ofOneShape(long seed) {
       Trial trial = of(seed, Device.cpu());
       RandomRequest first = trial.requests().getFirst();
-      return new Trial(seed, trial.graph(), trial.requests().stream().map(each -> each.shapedLike(first)).toList());
+      return new Trial(
+          seed,
+          trial.graph(),
+          trial.requests().stream().map(each -> each.shapedLike(first)).toList());
     }
   }
 
@@ -117,7 +127,8 @@ public final class Differential {
     List<Observation> expected = observe(trial.graph().load(Optimization.NONE), requests);
     for (int call = 0; call < requests.size(); call++) {
       Optional<String> fault =
-          compare(expected.get(call), actual.get(call), trial.graph(), requests.subList(0, call + 1));
+          compare(
+              expected.get(call), actual.get(call), trial.graph(), requests.subList(0, call + 1));
       if (fault.isPresent()) {
         return Optional.of(
             "Seed %d, call %d: %s%n%s%n%s"

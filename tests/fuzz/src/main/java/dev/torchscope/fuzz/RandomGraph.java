@@ -276,7 +276,10 @@ final class RandomGraph {
       String hidden = pick(ACTIVATIONS).replace("$a", wide);
       assign("torch.add($b, SUM(torch.linear(TERMS(" + hidden + "), self.narrowing, self.bias5)))");
     } else if (chance(20)) {
-      assign("SUM(torch.matmul(TERMS($a), " + pick(List.of("self.matrix0", "torch.t(self.matrix1)")) + "))");
+      assign(
+          "SUM(torch.matmul(TERMS($a), "
+              + pick(List.of("self.matrix0", "torch.t(self.matrix1)"))
+              + "))");
     } else {
       String bias = chance(70) ? ", self.bias4" : "";
       assign("SUM(torch.linear(TERMS($a), self.matrix" + random.nextInt(2) + bias + "))");
