@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use torchscope_graph::{Constant, Node, Value as Slot};
 use torchscope_kernels::Context;
-use torchscope_memory::{Budget, Limits, Operation};
+use torchscope_memory::{Budget, Limits, Operation, Refusal};
 use torchscope_torch::{Result, Value};
 
+use super::array::stopped;
 use super::call::Frame;
 use super::item::Item;
 use super::region::Region;
@@ -122,7 +123,15 @@ impl Region {
             }
             let step =
                 Step::all_of(&self.graph, std::slice::from_ref(node), &|_| true, &self.originals);
-            if Operation::run(&limits, || step[0].run(&mut frame)).value.is_err() {
+            let outcome = Operation::run(&limits, || step[0].run(&mut frame));
+            // Any limit but the one above is the load's own.
+            if let Some(refusal) = &outcome.refusal
+                && !matches!(refusal, Refusal::Budget { .. })
+            {
+                Operation::fail_current(refusal);
+                return Err(stopped());
+            }
+            if outcome.value.is_err() || outcome.refusal.is_some() {
                 node.outputs.iter().for_each(|output| frame.variables[output.0] = None);
             } else if self.returns_new(node) {
                 let results = node.outputs.iter().filter_map(|&output| frame.get(output));
