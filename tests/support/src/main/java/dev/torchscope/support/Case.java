@@ -11,6 +11,8 @@ import java.io.BufferedInputStream;
 import java.io.DataInputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -52,9 +54,16 @@ public record Case(
         shape[i] = in.readLong();
       }
       byte[] bytes = in.readNBytes(in.readInt());
-      tensors.add(scope -> scope.tensor(bytes, dtype, shape));
+      tensors.add(scope -> tensor(scope, bytes, dtype, shape));
     }
     return tensors;
+  }
+
+  /** {@code scope.tensor} would take an empty shape for one dimension. */
+  private static Tensor tensor(TensorScope scope, byte[] bytes, DType dtype, long[] shape) {
+    Tensor tensor = scope.zeros(dtype, shape);
+    tensor.copyFrom(0, ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN));
+    return tensor;
   }
 
   public Object[] arguments(TensorScope scope) {
