@@ -14,6 +14,7 @@ mod hooks;
 mod nesting;
 mod patterns;
 mod purity;
+mod ranks;
 mod regions;
 mod state_aliases;
 
@@ -81,6 +82,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         let nodes = function.source()?.walk();
         checkpoints::insert(&nodes, settings.device)?;
         counting::insert(&nodes)?;
+        ranks::hide(&nodes)?;
         changes_open_container |= nesting::guard(&nodes)?;
         devices::retarget(&nodes, settings.device, settings.saved_on)?;
         constants.extend(nodes.into_iter().filter_map(patterns::constant_value));
@@ -97,6 +99,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         } else {
             None
         };
+        ranks::reveal(&mut graph)?;
         if changes_open_container {
             nesting::note_inputs(graph.body())?;
         }

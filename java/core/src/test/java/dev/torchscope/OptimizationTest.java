@@ -46,6 +46,23 @@ class OptimizationTest extends Balanced {
     assertThat(NativeMemory.modelBytes()).isEqualTo(NativeMemory.outstandingBytes());
   }
 
+  @ParameterizedTest
+  @EnumSource
+  void aConvolutionKeepsTheRankOfItsInput(Optimization optimization) {
+    String source =
+        """
+        def layer(self, x):
+            return torch.conv2d(x, torch.ones(2, 3, 1, 1))
+        def forward(self, x):
+            return self.layer(x).dim(), len(self.layer(x).size())
+        """;
+    TorchModel model =
+        own(TorchModel.compile(source, ModelOptions.defaults().withOptimization(optimization)));
+    assertThat(model.forward(scope, scope.zeros(DType.FLOAT32, 3, 4, 4)).asList())
+        .map(TorchValue::asLong)
+        .containsExactly(3L, 3L);
+  }
+
   static Stream<String> pitfalls() {
     try (TorchModel model = TorchModel.load(PITFALLS)) {
       return model.methods().stream().map(MethodSignature::name);
