@@ -35,7 +35,7 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
             _ => name,
         }),
         ("prim", "ListUnpack") => Some(names::UNPACK),
-        // It may give fewer chunks only if the rest are unused, which a node by itself cannot tell.
+        // Run by itself, the node would let an unused chunk be missing. In the interpreter that is an error.
         ("prim", "ConstantChunk") => {
             node.outputs().all(|chunk| !chunk.uses().is_empty()).then_some(name)
         }

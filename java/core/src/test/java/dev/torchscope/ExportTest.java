@@ -64,7 +64,8 @@ class ExportTest extends Balanced {
     assertThat(new String(model.extraFile("labels.txt"), UTF_8)).isEqualTo("café\n");
     // Floats: one tied weight, a bias, the table, a buffer and a constant. Then 4 bools and 3
     // longs.
-    assertThat(model.bytes()).isEqualTo((16 + 4 + 12 + 2 + 4) * 4 + 4 + 3 * 8);
+    assertThat(own(Fixtures.load(Fixtures.path(EVERYTHING), Optimization.NONE)).bytes())
+        .isEqualTo((16 + 4 + 12 + 2 + 4) * 4 + 4 + 3 * 8);
   }
 
   @Test

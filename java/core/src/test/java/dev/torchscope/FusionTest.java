@@ -109,8 +109,9 @@ class FusionTest extends Balanced {
   @Test
   void aWriteToATracedConstantIsSeen() {
     TorchModel model = own(Fixtures.load("written_constant.pt"));
-    assertThat(model.forward(scope, scope.tensor(new float[] {1, 2})).asTensor().toFloatArray())
-        .containsExactly(2, 4, 0, 0);
+    Tensor input = scope.tensor(new float[] {1, 2});
+    assertThat(model.forward(scope, input).asTensor().toFloatArray()).containsExactly(2, 4, 2, 4);
+    assertThat(model.forward(scope, input).asTensor().toFloatArray()).containsExactly(4, 8, 4, 8);
   }
 
   @Test
@@ -139,9 +140,15 @@ class FusionTest extends Balanced {
   }
 
   @Test
-  void aChunkThatIsNotUsedMayBeMissing() {
-    assertSameAsNone(
-        full(1, 4), "a, b, _, = torch.chunk(torch.relu(x), 3)", "return torch.add(a, b)");
+  void aMissingChunkIsAnErrorThoughNothingUsesIt() {
+    for (Optimization optimization : Optimization.values()) {
+      TorchModel model =
+          withBody(
+              optimization, "a, b, _, = torch.chunk(torch.relu(x), 3)", "return torch.add(a, b)");
+      assertThatExceptionOfType(ModelExecutionException.class)
+          .isThrownBy(() -> model.forward(scope, full(1, 4)))
+          .withMessageContaining("at least 3 outputs");
+    }
   }
 
   @Test

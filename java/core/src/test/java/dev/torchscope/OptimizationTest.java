@@ -167,7 +167,8 @@ class OptimizationTest extends Balanced {
     for (String method : List.of("forward", "view_after", "linear")) {
       packed.call(scope, method, image(1, 16, 32));
     }
-    assertThat(packed.bytes()).isEqualTo(plain.bytes());
+    // The sum of one weight is computed at load.
+    assertThat(packed.bytes()).isEqualTo(plain.bytes() + Float.BYTES);
     for (String name :
         List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight", "small.weight")) {
       Case.assertClose(
