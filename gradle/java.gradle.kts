@@ -41,7 +41,7 @@ subprojects {
         useJUnitPlatform()
         maxHeapSize = "1g"
         jvmArgs("-Xcheck:jni", "--enable-native-access=ALL-UNNAMED")
-        // A native call ignores interrupts, so only a thread of its own lets a hung test fail.
+        // One operator or a load ignores interrupts, so only a thread of its own lets a hung test fail.
         systemProperty("junit.jupiter.execution.timeout.default", "5m")
         systemProperty("junit.jupiter.execution.timeout.thread.mode.default", "separate_thread")
         systemProperty("project.root", rootDir)

@@ -1,6 +1,5 @@
 //! The one way in from Java: errors and panics become exceptions, and deferred work gets done.
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::objects::JClass;
@@ -20,7 +19,7 @@ pub fn enter<'local, T: Default>(
     let outcome = env.with_env(|env| {
         let mut java = Java { env, class };
         let result = catch_unwind(AssertUnwindSafe(|| body(&mut java).map_err(with_holders)))
-            .unwrap_or_else(|panic| Err(panicked(&*panic)));
+            .unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into()));
         logging::deliver(&mut java);
         result.or_else(|failure| java.throw(failure).map(|()| T::default()))
     });
@@ -43,25 +42,12 @@ pub fn runtime<'local, T: Default>(
     })
 }
 
-/// By now the refused work has let go of its memory and its locks.
 fn with_holders(failure: Failure) -> Failure {
     match failure {
         Failure::Native(error) if error.kind == Kind::MemoryLimit => {
             let _entered = Entered::now();
-            Error::new(error.kind, error.message + &report::largest_holders()).into()
+            report::name_holders(error).into()
         }
         other => other,
     }
-}
-
-fn panicked(payload: &(dyn Any + Send)) -> Failure {
-    let text = payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or_else(|| payload.downcast_ref().copied());
-    Error::new(
-        Kind::Internal,
-        format!("torchscope panicked, which is a bug in it: {}", text.unwrap_or("no message")),
-    )
-    .into()
 }

@@ -9,13 +9,16 @@ use jni::objects::{
 };
 use jni::{EnvUnowned, jni_mangle};
 use torchscope_model::{ModelOptions, Origin, Precision, cuda};
+use torchscope_runtime::call::Caller;
 use torchscope_runtime::transfer::{self, Direction};
-use torchscope_runtime::{self as runtime, Handle, Scope, ScopeOptions, holding, models, report};
+use torchscope_runtime::{
+    self as runtime, Handle, Scope, ScopeOptions, holding, metrics, models, report,
+};
 use torchscope_torch::{DType, Device};
 
 use crate::host::{self, JavaData};
 use crate::java::{Java, Result};
-use crate::{boundary, logging};
+use crate::{boundary, completion, logging};
 
 /// Exports each function under its JNI name, and runs its body inside the boundary.
 macro_rules! natives {
@@ -100,11 +103,11 @@ natives! { boundary::runtime, 'local:
         Ok(cuda::trim()?)
     }
 
-    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool, trusts_inputs: bool) -> i64 {
+    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool, trusts_inputs: bool, max_queued: i32) -> i64 {
         let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
         let precision = if bfloat16 { Precision::BFloat16 } else { Precision::Full };
         let (device, concurrent_calls) = (Device(device), runtime::most_concurrent_calls(Device(device)));
-        Ok(models::open(&java.text(&name)?, origin, ModelOptions { device, optimize, precision, trusts_inputs, concurrent_calls })?.0)
+        Ok(models::open(&java.text(&name)?, origin, ModelOptions { device, optimize, precision, trusts_inputs, concurrent_calls }, max_queued as usize)?.0)
     }
 
     fn load_operators(java, library: JByteArray<'local>) -> () {
@@ -124,18 +127,23 @@ natives! { boundary::runtime, 'local:
         java.reply(models::extra_file(Handle(model), &name)?)
     }
 
-    fn call(java, model: i64, scope: i64, request: JByteArray<'local>) -> JByteArray<'local> {
+    fn call(java, model: i64, scope: i64, request: JByteArray<'local>, call: JObject<'local>, is_async: bool) -> JByteArray<'local> {
         let request = java.bytes(&request)?;
-        java.reply(runtime::call::call(Handle(model), Handle(scope), &request)?)
+        reply(java, &call, |caller| runtime::call::call(Handle(model), Handle(scope), &request, Caller { is_async, ..caller }))
     }
 
-    fn attribute(java, model: i64, scope: i64, path: JByteArray<'local>) -> JByteArray<'local> {
+    fn attribute(java, model: i64, scope: i64, path: JByteArray<'local>, call: JObject<'local>) -> JByteArray<'local> {
         let path = java.text(&path)?;
-        java.reply(runtime::call::attribute(Handle(model), Handle(scope), &path)?)
+        reply(java, &call, |caller| runtime::call::attribute(Handle(model), Handle(scope), path, caller))
     }
 
-    fn fields(java, handle: i64, leaf: i32) -> JByteArray<'local> {
-        java.reply(runtime::call::fields(Handle(handle), leaf as usize)?)
+    fn fields(java, handle: i64, leaf: i32, call: JObject<'local>) -> JByteArray<'local> {
+        reply(java, &call, |caller| runtime::call::fields(Handle(handle), leaf as usize, caller))
+    }
+
+    fn call_metrics(java, name: JByteArray<'local>) -> JByteArray<'local> {
+        let name = (!name.is_null()).then(|| java.text(&name)).transpose()?;
+        java.reply(metrics::write(name.as_deref()))
     }
 
     fn keep(java, scope: i64, handle: i64, leaves: JIntArray<'local>) -> i64 {
@@ -173,6 +181,16 @@ natives! { boundary::runtime, 'local:
         let mut other_side = JavaData { java, data: &data, carrier, dtype: DType(data_dtype), direction };
         transfer::copy(&tensor, first as usize..first as usize + count as usize, &mut other_side)
     }
+}
+
+/// Returns what `start` replies. If that is a pending call, its outcome will complete `call`.
+fn reply<'local>(
+    java: &mut Java<'_, 'local>,
+    call: &JObject,
+    start: impl FnOnce(Caller) -> torchscope_torch::Result<Vec<u8>>,
+) -> Result<JByteArray<'local>> {
+    let reply = start(Caller { is_async: false, completion: &mut || completion::of(java, call) })?;
+    java.reply(reply)
 }
 
 fn path(java: &mut Java, bytes: &JByteArray) -> Result<std::path::PathBuf> {

@@ -11,6 +11,18 @@ pub enum Failure {
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
+impl Failure {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Native(error) => error,
+            Self::Jni(jni::errors::Error::JniCall(jni::errors::JniError::NoMemory)) => {
+                Error::new(Kind::MemoryLimit, "The Java heap has no room for the result.")
+            }
+            Self::Jni(error) => Error::new(Kind::Internal, format!("A JNI call failed: {error}")),
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Native(error)
@@ -45,16 +57,10 @@ impl<'local> Java<'_, 'local> {
     }
 
     pub fn throw(&mut self, failure: Failure) -> Result<()> {
-        let error = match failure {
-            _ if self.env.exception_check() => return Ok(()),
-            Failure::Native(error) => error,
-            Failure::Jni(jni::errors::Error::JniCall(jni::errors::JniError::NoMemory)) => {
-                Error::new(Kind::MemoryLimit, "The Java heap has no room for the result.")
-            }
-            Failure::Jni(error) => {
-                Error::new(Kind::Internal, format!("A JNI call failed: {error}"))
-            }
-        };
+        if self.env.exception_check() {
+            return Ok(());
+        }
+        let error = failure.into_error();
         let arguments =
             [JValue::Int(error.kind as i32), JValue::Object(&self.reply(&error.message)?.into())];
         let signature = jni_sig!("(I[B)Ljava/lang/RuntimeException;");

@@ -4,6 +4,7 @@
 //! given its own `Native`, and calls back into that.
 
 mod boundary;
+mod completion;
 mod entry_points;
 mod host;
 mod java;

@@ -64,11 +64,11 @@ fn obtain(requested: usize, refuse: &mut Refuse) -> Result<(usize, Size), Refusa
             return Ok((base, size));
         }
         let size = Size { requested, real };
-        return Ok((HEAP.take_pages(size, refuse)?, size));
+        return Ok((Operation::reserve(refuse, |refuse| HEAP.take_pages(size, refuse))?, size));
     }
     // Aligning by hand keeps malloc's per-thread fast path, which `posix_memalign` bypasses.
     let size = Size { requested, real: requested + size_of::<Header>() + ALIGNMENT };
-    HEAP.admit(size, refuse)?;
+    Operation::reserve(refuse, |refuse| HEAP.admit(size, refuse))?;
     // SAFETY: `malloc` has no preconditions.
     match unsafe { libc::malloc(size.real) }.expose_provenance() {
         0 => {
@@ -90,9 +90,6 @@ fn whole_pages(requested: usize) -> usize {
 pub unsafe fn free(data: NonNull<u8>) {
     // SAFETY: `allocate` wrote a header here, and it is read once.
     let Header { base, size, working } = unsafe { data.cast::<Header>().sub(1).read() };
-    if let Some(working) = working {
-        working.credit(size.requested);
-    }
     if size.real == PINNED_COST {
         HEAP.discharge(size);
         PINNED.give_back(Run { start: base, len: whole_pages(size.requested) });
@@ -102,6 +99,10 @@ pub unsafe fn free(data: NonNull<u8>) {
         // SAFETY: small blocks come from `malloc`, at `base`.
         unsafe { libc::free(ptr::with_exposed_provenance_mut(base)) };
         HEAP.discharge(size);
+    }
+    // Last, so that memory which is still on the ledger always has a call to evict.
+    if let Some(working) = working {
+        working.credit(size.requested);
     }
 }
 

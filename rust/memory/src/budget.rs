@@ -1,7 +1,7 @@
 //! A scope's limit, and the running total of one operation against it.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -112,11 +112,17 @@ pub(crate) struct WorkingMemory {
     budgets: Vec<Arc<Budget>>,
     /// `None` once settled: blocks that outlive the operation are then someone else's to count.
     live: Mutex<Option<usize>>,
+    /// Set by other work that needs the memory.
+    pub eviction: OnceLock<Refusal>,
 }
 
 impl WorkingMemory {
     pub fn new(budgets: Vec<Arc<Budget>>) -> Self {
-        Self { budgets, live: Mutex::new(Some(0)) }
+        Self { budgets, live: Mutex::new(Some(0)), eviction: OnceLock::new() }
+    }
+
+    pub fn live(&self) -> usize {
+        self.live.lock().unwrap_or(0)
     }
 
     /// Charges every budget or none.

@@ -19,6 +19,11 @@ impl Limits {
         Self { deadline, budgets, cancelled: AtomicBool::new(false) }
     }
 
+    /// The same bounds for one call, which can be cancelled by itself.
+    pub fn for_call(&self) -> Self {
+        Self::new(self.deadline, self.budgets.clone())
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, SeqCst);
     }

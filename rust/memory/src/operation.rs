@@ -3,12 +3,15 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use scoped_tls::scoped_thread_local;
 
 use crate::budget::WorkingMemory;
+use crate::eviction::{Claimant, Evictable};
 use crate::heap::Refuse;
-use crate::{HEAP, Limits, Overhead, PinnedUse, Refusal};
+use crate::quantum::Meter;
+use crate::{HEAP, Limits, PinnedUse, Quantum, Refusal};
 
 scoped_thread_local!(static CURRENT: Operation);
 
@@ -17,6 +20,8 @@ scoped_thread_local!(static CURRENT: Operation);
 pub struct Operation {
     limits: Arc<Limits>,
     working: Option<Arc<WorkingMemory>>,
+    evictable: Option<Evictable>,
+    meter: Option<Meter>,
     exempt: Cell<bool>,
     pinned_use: Cell<Option<PinnedUse>>,
     refusal: OnceCell<Refusal>,
@@ -31,11 +36,31 @@ pub struct Outcome<T> {
 }
 
 impl Operation {
-    /// Runs `work` with this thread's allocations bound by `limits`.
-    pub fn run<T>(limits: &Arc<Limits>, work: impl FnOnce() -> T) -> Outcome<T> {
+    /// One whose allocations are bound by `limits`.
+    pub fn under(limits: &Arc<Limits>) -> Self {
         let working =
             (!limits.budgets.is_empty()).then(|| WorkingMemory::new(limits.budgets.clone()));
-        Self::new(limits.clone(), working).enter(work)
+        Self::new(limits.clone(), working)
+    }
+
+    /// The same for a call that may hold much. At the process limit it gives way to smaller work,
+    /// which waits until this is dropped.
+    pub fn evictable(limits: &Arc<Limits>) -> Self {
+        let mut operation =
+            Self::new(limits.clone(), Some(WorkingMemory::new(limits.budgets.clone())));
+        operation.evictable = operation.working.clone().map(Evictable::new);
+        operation
+    }
+
+    /// Preempts the operation once it has used `quantum`, if there is one.
+    pub fn within(mut self, quantum: Option<Quantum>, start: Instant) -> Self {
+        self.meter = quantum.map(|quantum| Meter::new(quantum, start));
+        self
+    }
+
+    /// Runs `work` with this thread's allocations bound by `limits`.
+    pub fn run<T>(limits: &Arc<Limits>, work: impl FnOnce() -> T) -> Outcome<T> {
+        Self::under(limits).enter(work)
     }
 
     /// Runs `work` bound by the process limit alone, and also returns the bytes that it left live.
@@ -72,13 +97,12 @@ impl Operation {
 
     /// Checks the current operation's limits as an allocation would, and records a refusal.
     pub fn must_stop() -> bool {
-        let stop = Self::with_current(|operation| operation.check()).and_then(Result::err);
+        let stop = Self::with_current(|operation| operation.check(0)).and_then(Result::err);
         stop.inspect(Self::fail_current).is_some()
     }
 
-    /// An empty charge against the current operation's limits.
-    pub fn overhead() -> Overhead {
-        Self::with_current(|operation| Overhead::under(&operation.limits)).unwrap_or_default()
+    pub(crate) fn with_limits<T>(action: impl FnOnce(&Arc<Limits>) -> T) -> Option<T> {
+        Self::with_current(|operation| action(&operation.limits))
     }
 
     /// Whether a forced charge has taken the current operation past one of its limits.
@@ -92,6 +116,8 @@ impl Operation {
         Self {
             limits,
             working: working.map(Arc::new),
+            evictable: None,
+            meter: None,
             exempt: Cell::new(false),
             pinned_use: Cell::new(None),
             refusal: OnceCell::new(),
@@ -99,11 +125,12 @@ impl Operation {
         }
     }
 
-    fn enter<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
+    /// Runs `work` on this thread as the operation.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
         let value = CURRENT.set(self, work);
         Outcome {
             value,
-            refusal: self.refusal.get().cloned(),
+            refusal: self.earlier_refusal().cloned(),
             largest_block: self.largest_block.get(),
         }
     }
@@ -127,12 +154,47 @@ impl Operation {
             .or_else(|refusal| refuse(refusal).map(|()| None))
     }
 
-    fn check(&self) -> Result<(), Refusal> {
-        self.refusal.get().map_or_else(|| self.limits.check(), |earlier| Err(earlier.clone()))
+    /// Reserves real memory with `attempt`. At the process limit, a larger call gives way first.
+    pub(crate) fn reserve<T>(
+        refuse: &mut Refuse,
+        attempt: impl Fn(&mut Refuse) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let claimant = |operation: &Self| Claimant {
+            working: operation.working.clone(),
+            deadline: operation.limits.deadline,
+        };
+        loop {
+            match attempt(&mut Err) {
+                Err(Refusal::ProcessLimit { needed, limit, .. }) => {
+                    let claimant = Self::with_current(claimant).unwrap_or_default();
+                    if Self::has_failed() || !claimant.make_room(needed, limit) {
+                        // The larger call may have failed by itself, and freed its memory meanwhile.
+                        return attempt(refuse);
+                    }
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn earlier_refusal(&self) -> Option<&Refusal> {
+        self.refusal.get().or_else(|| self.working.as_ref()?.eviction.get())
+    }
+
+    /// `block` is the allocation that is about to be made, or 0.
+    fn check(&self, block: usize) -> Result<(), Refusal> {
+        if let Some(earlier) = self.earlier_refusal() {
+            return Err(earlier.clone());
+        }
+        self.limits.check()?;
+        match &self.meter {
+            Some(meter) if meter.is_spent(block) => Err(Refusal::Preempted),
+            _ => Ok(()),
+        }
     }
 
     fn charge(&self, bytes: usize) -> Result<Option<Arc<WorkingMemory>>, Refusal> {
-        self.check()?;
+        self.check(bytes)?;
         if injected_fault_is_due() {
             return Err(Refusal::System { needed: bytes });
         }

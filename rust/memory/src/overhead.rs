@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::heap::Size;
-use crate::{Budget, HEAP, Limits, Refusal};
+use crate::{Budget, HEAP, Limits, Operation, Refusal};
 
 /// Counts bytes against the limits for as long as it lives. They are never outstanding.
 #[derive(Default)]
@@ -17,6 +17,11 @@ impl Overhead {
     /// Nothing yet, against the process limit and the budgets of `limits`.
     pub fn under(limits: &Arc<Limits>) -> Self {
         Self { bytes: 0, limits: (!limits.budgets.is_empty()).then(|| limits.clone()) }
+    }
+
+    /// Nothing yet, against the limits of this thread's [`Operation`].
+    pub fn of_operation() -> Self {
+        Operation::with_limits(Self::under).unwrap_or_default()
     }
 
     pub fn bytes(&self) -> usize {
@@ -48,8 +53,11 @@ impl Overhead {
                     .add_overhead(size.real, may_refuse)
                     .inspect_err(|_| refund(&budgets[..index]))?;
             }
-            let mut refuse = |refusal| if may_refuse { Err(refusal) } else { Ok(()) };
-            HEAP.admit(size, &mut refuse).inspect_err(|_| refund(budgets))?;
+            let admitted = match may_refuse {
+                true => Operation::reserve(&mut Err, |refuse| HEAP.admit(size, refuse)),
+                false => HEAP.admit(size, &mut |_| Ok(())),
+            };
+            admitted.inspect_err(|_| refund(budgets))?;
         }
         self.bytes = bytes;
         Ok(())

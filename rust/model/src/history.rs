@@ -1,19 +1,22 @@
 //! What a method's calls have cost, by the size of their inputs.
 
-use std::sync::atomic::AtomicU32;
+mod estimate;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use torchscope_memory::Outcome;
-use torchscope_torch::Result;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+pub use estimate::{Estimate, Sample};
 
 /// Below this, handing a call to a worker would cost a good part of the call.
-const TINY_TIME: Duration = Duration::from_micros(250);
+pub const TINY_TIME: Duration = Duration::from_micros(250);
 /// libtorch splits no operator on fewer floats than this, so one thread gives the same bits.
-const TINY_BYTES: usize = 32_768 * 4;
-const BUCKETS: usize = 128;
-const UNKNOWN: u32 = 0;
-const TINY: u32 = 1;
+pub const TINY_BYTES: usize = 32_768 * 4;
+const TINY_FLAGS: usize = 128;
 
 /// The two things in a call's arguments that tend to set its cost.
 #[derive(Clone, Copy, Default)]
@@ -24,69 +27,78 @@ pub struct InputSize {
 }
 
 impl InputSize {
-    fn bucket(self) -> usize {
+    /// Sizes within about a factor of 1.4 share a class.
+    fn class(self) -> [u32; 2] {
+        let steps =
+            |number: u64| u128::from(number).pow(2).checked_ilog2().map_or(0, |log| log + 1);
+        [self.bytes as u64, self.integers].map(steps)
+    }
+
+    fn tiny_flag(self) -> usize {
         let magnitude = |number: u64| (u64::BITS - number.leading_zeros()) as usize;
-        (magnitude(self.bytes as u64) + 37 * magnitude(self.integers)) % BUCKETS
+        (magnitude(self.bytes as u64) + 37 * magnitude(self.integers)) % TINY_FLAGS
     }
 }
 
-/// The processor time of the last call of each size, in microseconds.
+/// The estimate that a method's calls of about one size share.
+pub type Cost = Arc<Mutex<Estimate>>;
+
 pub struct History {
-    micros: [AtomicU32; BUCKETS],
+    /// Whether the last call of a size was tiny. Such calls are too short to take a lock.
+    was_tiny: [AtomicBool; TINY_FLAGS],
     may_be_tiny: bool,
+    costs: Mutex<FxHashMap<[u32; 2], Cost>>,
 }
 
 impl History {
     pub fn new(may_be_tiny: bool) -> Self {
-        Self { micros: [const { AtomicU32::new(UNKNOWN) }; BUCKETS], may_be_tiny }
+        let was_tiny = [const { AtomicBool::new(false) }; TINY_FLAGS];
+        Self { was_tiny, may_be_tiny, costs: Mutex::default() }
     }
 
     pub fn is_tiny(&self, size: InputSize) -> bool {
-        size.bytes < TINY_BYTES && self.micros[size.bucket()].load(Relaxed) == TINY
+        size.bytes < TINY_BYTES && self.was_tiny[size.tiny_flag()].load(Relaxed)
     }
 
-    /// Zero if no call of this size has been seen.
-    pub fn expected(&self, size: InputSize) -> Duration {
-        Duration::from_micros(self.micros[size.bucket()].load(Relaxed).into())
+    pub fn cost(&self, size: InputSize) -> Cost {
+        self.costs.lock().entry(size.class()).or_default().clone()
     }
 
-    pub fn record<T>(&self, size: InputSize, time: Duration, outcome: &Outcome<Result<T>>) {
-        let cell = &self.micros[size.bucket()];
-        let before = cell.load(Relaxed);
-        let tiny = self.may_be_tiny && time < TINY_TIME && outcome.largest_block < TINY_BYTES;
-        let micros = u32::try_from(time.as_micros()).unwrap_or(u32::MAX).max(TINY + 1);
-        let after = match &outcome.value {
-            Ok(_) if tiny => TINY,
-            Ok(_) => micros,
+    /// Notes whether a call was tiny.
+    pub fn record(&self, size: InputSize, sample: Sample) {
+        let is_small = sample.largest_block < TINY_BYTES;
+        let is_tiny = match sample.is_complete {
+            true => self.may_be_tiny && is_small && sample.work < TINY_TIME,
             // A failed call was cut short, and raising the exception took time of its own.
-            Err(_) if time > 10 * TINY_TIME => micros.max(before),
-            Err(_) => before,
+            false if is_small && sample.work < 10 * TINY_TIME => return,
+            false => false,
         };
+        self.set_tiny(size, is_tiny);
+    }
+
+    pub fn set_tiny(&self, size: InputSize, is_tiny: bool) {
+        let flag = &self.was_tiny[size.tiny_flag()];
         // Writing only on a change keeps the cache line shared between calling threads.
-        if after != before {
-            cell.store(after, Relaxed);
+        if flag.load(Relaxed) != is_tiny {
+            flag.store(is_tiny, Relaxed);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use torchscope_torch::{Error, Kind};
-
     use super::*;
 
     const SMALL: InputSize = InputSize { bytes: 64, integers: 0 };
-    const QUICK: Duration = Duration::from_micros(5);
-
-    fn success(largest_block: usize) -> Outcome<Result<()>> {
-        Outcome { value: Ok(()), refusal: None, largest_block }
-    }
+    const TIME: Duration = Duration::from_micros(5);
+    const QUICK: Sample =
+        Sample { work: TIME, elapsed: TIME, largest_block: 64, is_complete: true };
 
     #[test]
     fn a_call_is_tiny_only_for_the_size_that_proved_so() {
         let history = History::new(true);
         assert!(!history.is_tiny(SMALL));
-        history.record(SMALL, QUICK, &success(64));
+        history.record(SMALL, QUICK);
         assert!(history.is_tiny(SMALL));
         assert!(!history.is_tiny(InputSize { bytes: 6400, ..SMALL }));
         assert!(!history.is_tiny(InputSize { integers: 1000, ..SMALL }));
@@ -94,10 +106,12 @@ mod tests {
 
     #[test]
     fn a_slow_or_large_call_stops_being_tiny() {
-        for (time, block) in [(Duration::from_millis(1), 64), (QUICK, TINY_BYTES)] {
+        for later in
+            [Sample { work: TINY_TIME, ..QUICK }, Sample { largest_block: TINY_BYTES, ..QUICK }]
+        {
             let history = History::new(true);
-            history.record(SMALL, QUICK, &success(64));
-            history.record(SMALL, time, &success(block));
+            history.record(SMALL, QUICK);
+            history.record(SMALL, later);
             assert!(!history.is_tiny(SMALL));
         }
     }
@@ -105,8 +119,15 @@ mod tests {
     #[test]
     fn failing_early_proves_nothing() {
         let history = History::new(true);
-        let value = Err::<(), _>(Error::new(Kind::Execution, "bad shape"));
-        history.record(SMALL, QUICK, &Outcome { value, refusal: None, largest_block: 0 });
+        history.record(SMALL, Sample { is_complete: false, ..QUICK });
         assert!(!history.is_tiny(SMALL));
+    }
+
+    #[test]
+    fn only_similar_sizes_share_a_cost() {
+        let history = History::new(true);
+        let cost = |bytes| history.cost(InputSize { bytes, integers: u64::MAX });
+        assert!(Arc::ptr_eq(&cost(1024), &cost(1400)));
+        assert!(!Arc::ptr_eq(&cost(1024), &cost(1500)));
     }
 }

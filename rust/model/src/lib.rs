@@ -18,9 +18,10 @@ mod structure;
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
 
-pub use history::{History, InputSize};
+pub use history::{Cost, Estimate, History, InputSize, Sample, TINY_BYTES, TINY_TIME};
 pub use model::{
-    Guarded, Method, Model, ModelOptions, Origin, Precision, StateLock, load_operators,
+    Guarded, Method, Model, ModelOptions, Origin, Precision, StateGuard, StateLock, Ticket, Writes,
+    load_operators,
 };
 
 /// Gives libtorch our allocator, guards and operators. Only the first call has an effect.

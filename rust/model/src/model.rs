@@ -1,7 +1,9 @@
 //! A loaded model: its methods, its state and the memory that it holds.
 
+mod access;
 mod checksums;
 mod file;
+mod isolation;
 mod load;
 mod method;
 mod python_names;
@@ -14,9 +16,10 @@ use std::sync::Arc;
 
 use torchscope_memory::Booking;
 
+pub use access::{StateGuard, Ticket, Writes};
 pub use load::{ModelOptions, Origin, Precision};
 pub use method::Method;
-pub use state::{Guarded, StateLock};
+pub use state::{Guarded, Mutations, StateLock};
 
 use torchscope_torch::{Device, Error, IValue, Kind, Result, Tag, Tensor, Value, bail, runtime};
 
@@ -28,8 +31,6 @@ pub struct Model {
     pub name: String,
     pub device: Device,
     pub methods: Vec<Method>,
-    /// Whether any method changes one of the model's tensors in place.
-    pub writes_tensors: bool,
     pub largest_weights: Largest,
     pub root: Guarded,
     /// Tensors in the code, as tracing and freezing leave them.
@@ -56,7 +57,6 @@ impl Model {
             name,
             device,
             methods,
-            writes_tensors: false,
             largest_weights: Largest::new(),
             root: Guarded::new(object, Arc::new(lock)),
             constants: Footprint::default(),

@@ -236,6 +236,6 @@ impl Meter {
         if needed < STEP && self.charge.is_none() && !self.is_over_limit {
             return Ok(());
         }
-        self.charge.get_or_insert_with(Operation::overhead).resize(needed.next_multiple_of(STEP))
+        self.charge.get_or_insert_with(Overhead::of_operation).resize(needed.next_multiple_of(STEP))
     }
 }

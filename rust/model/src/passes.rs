@@ -28,7 +28,7 @@ use torchscope_torch::{
 use crate::footprint::Footprint;
 use crate::plan::{self, PackedWeights, Plan, RUN_PLAN};
 pub(crate) use devices::SavedOn;
-use effects::Effects;
+pub(crate) use effects::Effects;
 pub(crate) use nesting::end_call;
 
 /// `others` are the primitives that graphs have before any pass runs.

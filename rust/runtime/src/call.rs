@@ -1,101 +1,116 @@
 //! A call, from Java's request to the reply.
+//!
+//! Each function replies at once if it can. If not, it replies with the handle of a pending call, and
+//! the real reply goes to the caller's completion.
 
 mod argument;
 mod bind;
 mod convert;
+mod invocation;
+mod pending;
 mod reply;
+mod waiting;
 
+use std::slice;
 use std::sync::Arc;
 
-use torchscope_memory::{Overhead, Refusal};
-use torchscope_model::footprint::Footprint;
-use torchscope_model::{Guarded, Model};
-use torchscope_torch::{Kind, Result, Stack, bail};
+use torchscope_memory::Overhead;
+use torchscope_model::{Cost, Estimate, StateGuard, Writes};
+use torchscope_torch::{Device, Result, bail};
 
 use crate::leaves::Leaf;
+use crate::metrics::Metric;
+use crate::schedule::Run;
 use crate::scope::{Handle, Scope};
+use crate::served::ServedModel;
 use crate::wire::Reader;
-use crate::{holding, models, refusal, schedule};
+use crate::{holding, models, refusal};
 use argument::Arguments;
+use invocation::Invocation;
+use pending::Pending;
+pub use pending::{Caller, Completion};
 use reply::{Reply, Sharing};
 
-/// Runs a method. The request is its name and arguments, and the reply is a handle and a value.
-pub fn call(model: Handle, scope: Handle, request: &[u8]) -> Result<Vec<u8>> {
-    let (model, scope) = (models::of(model)?, Scope::of(scope)?);
-    let mut request = Reader(request);
+/// Runs a method. The request is its name and arguments, and the reply is a value and a handle.
+pub fn call(model: Handle, scope: Handle, request: &[u8], caller: Caller) -> Result<Vec<u8>> {
+    let model = models::of(model)?;
+    start(&model, scope, request, caller)
+        .inspect_err(|error| model.counters.add(Metric::of_error(error), 1))
+}
+
+fn start(
+    model: &Arc<ServedModel>,
+    scope: Handle,
+    request: &[u8],
+    caller: Caller,
+) -> Result<Vec<u8>> {
+    let (scope, mut request) = (Scope::of(scope)?, Reader(request));
     let index = model.method_index(request.text()?)?;
     let method = &model.methods[index];
     let mut charge = Overhead::under(&scope.limits);
     let arguments = Arguments::read(&mut request, &mut |bytes| scope.charge(&mut charge, bytes))?;
-    let size = arguments.size;
+    let bind = || bind::bind(model, method, &arguments, &scope);
+    let mut stack = bind()?;
+    check(&scope)?;
+
     let objects =
-        if method.writes_state || model.writes_tensors { arguments.objects() } else { Vec::new() };
-    let stack = bind::bind(&model, method, arguments, &scope)?;
-
-    // Held until the result is written out, because the result may be part of the model's state.
-    let _guard = model
-        .state()
-        .acquire(method.writes_state, &scope.limits)
-        .map_err(|cause| refusal::explain(&cause, &scope))?;
-    let results: Result<Stack> = if method.history.is_tiny(size) {
-        schedule::run_here(&method.history, size, &scope.limits, &scope, || {
-            method.run(stack, model.state())
-        })
-    } else {
-        let model = model.clone();
-        schedule::run_on_worker(
-            model.device,
-            &method.history,
-            size,
-            &scope.limits,
-            &scope,
-            move || model.methods[index].run(stack, model.state()),
-        )
-    };
-    if method.writes_state {
-        recount_state(&model, &objects, &scope);
-    }
-    let results = results?;
-    let Some(result) = results.get(0) else {
-        bail!(Internal, "{}() returned nothing", method.name)
-    };
-    Reply::of_value(&model, &scope, result, Sharing::UnlessWritten(&objects)).map_err(|error| {
-        match error.kind {
-            Kind::State => refusal::explain(&Refusal::Cancelled, &scope),
-            _ => error,
-        }
-    })
-}
-
-/// Brings the charges for a model and for the objects that it was given up to date.
-fn recount_state(model: &Model, objects: &[Arc<Guarded>], scope: &Scope) {
-    model.root.recount_containers();
-    for object in objects {
-        object.recount_containers();
-        for budget in &scope.limits.budgets {
-            budget.resize(
-                object.value.identity(),
-                object.cost(Footprint::of_value(&object.value).bytes()),
-            );
+        if model.state().mutations.writes_state { arguments.objects() } else { Vec::new() };
+    let guard = model.state().request(method.writes, &objects);
+    let mut invocation = Invocation { method: index, size: arguments.size, objects, guard };
+    if let Some(_place) = invocation.place_on_this_thread(model) {
+        match invocation.run_here(model, &scope, stack) {
+            Run::Ended(reply) => {
+                return reply.inspect(|_| model.counters.add(Metric::Succeeded, 1));
+            }
+            Run::Preempted => stack = bind()?,
         }
     }
+    invocation.submit(model, &scope, (stack, charge), caller)
 }
 
 /// Replies with a copy of the attribute at a dotted path.
-pub fn attribute(model: Handle, scope: Handle, path: &str) -> Result<Vec<u8>> {
+pub fn attribute(model: Handle, scope: Handle, path: String, caller: Caller) -> Result<Vec<u8>> {
     let (model, scope) = (models::of(model)?, Scope::of(scope)?);
-    let _guard = model
-        .state()
-        .acquire(false, &scope.limits)
-        .map_err(|cause| refusal::explain(&cause, &scope))?;
-    Reply::of_value(&model, &scope, &*model.attribute(path)?, Sharing::Never)
+    check(&scope)?;
+    let guard = model.state().request(Writes::Nothing, &[]);
+    read(&scope.clone(), guard, caller, move |_| {
+        Reply::of_value(&model, &scope, &*model.attribute(&path)?, Sharing::Never, &mut Vec::new())
+    })
 }
 
 /// Replies with an object's fields as they are now. Their leaves join the object's handle.
-pub fn fields(handle: Handle, number: usize) -> Result<Vec<u8>> {
+pub fn fields(handle: Handle, number: usize, caller: Caller) -> Result<Vec<u8>> {
     let Leaf::Object(object) = holding::leaf_of(handle, number)? else {
         bail!(Internal, "a tensor has no fields")
     };
-    let _guard = object.lock.read();
-    Reply::of_fields(handle, number, &object)
+    let guard = object.lock.request(Writes::Nothing, slice::from_ref(&object));
+    read(&holding::owner(handle)?, guard, caller, move |guard| {
+        let reply = Reply::of_fields(handle, number, &object);
+        object.lock.review(guard, slice::from_ref(&object));
+        reply
+    })
+}
+
+/// Reads a model's state: on this thread, unless a call is changing it.
+fn read(
+    scope: &Arc<Scope>,
+    mut guard: StateGuard,
+    caller: Caller,
+    reply: impl Fn(&StateGuard) -> Result<Vec<u8>> + Send + 'static,
+) -> Result<Vec<u8>> {
+    if guard.is_granted_soon() {
+        return reply(&guard);
+    }
+    let pending = Pending {
+        device: Device::CPU,
+        cost: Cost::new(Estimate::of_trivial_work().into()),
+        is_restartable: false,
+        ticket: guard.waiting_ticket(),
+        counters: None,
+    };
+    pending.submit(scope, caller, |_| Box::new(move |_| Run::Ended(reply(&guard))))
+}
+
+fn check(scope: &Scope) -> Result<()> {
+    scope.limits.check().map_err(|cause| refusal::explain(&cause, scope))
 }

@@ -3,11 +3,13 @@
 pub mod call;
 pub mod holding;
 mod leaves;
+pub mod metrics;
 pub mod models;
 mod refusal;
 pub mod report;
 mod schedule;
 mod scope;
+mod served;
 mod start;
 pub mod transfer;
 mod wire;

@@ -7,20 +7,27 @@ use torchscope_model::{Method, Model, ModelOptions, Origin, cuda};
 use torchscope_torch::{Error, Kind, Result};
 
 use crate::scope::{Handle, Resource, Scope};
+use crate::served::ServedModel;
 use crate::wire::Writer;
 use crate::{refusal, schedule};
 
 /// Loads or compiles a model. Messages and reports call it `name`.
-pub fn open(name: &str, origin: Origin, options: ModelOptions) -> Result<Handle> {
+pub fn open(
+    name: &str,
+    origin: Origin,
+    options: ModelOptions,
+    max_queued: usize,
+) -> Result<Handle> {
     cuda::require(options.device)?;
     let (owned_name, stack_size) = (name.to_owned(), origin.stack_size()?);
     let outcome =
         schedule::on_large_stack(stack_size, move || Model::load(&owned_name, &origin, options))?;
     let model = refusal::conclude(outcome, &format!("Loading model {name:?}"))?;
-    Handle::insert_root(Resource::Model { model: Arc::new(model), since: Instant::now() })
+    let model = Arc::new(ServedModel::new(model, max_queued));
+    Handle::insert_root(Resource::Model { model, since: Instant::now() })
 }
 
-pub(crate) fn of(handle: Handle) -> Result<Arc<Model>> {
+pub(crate) fn of(handle: Handle) -> Result<Arc<ServedModel>> {
     let model = handle.with(|entry| match &entry.resource {
         Resource::Model { model, .. } => Some(model.clone()),
         _ => None,

@@ -33,6 +33,14 @@ pub(crate) fn explain(refusal: &Refusal, who: &dyn Display) -> Error {
             );
             (Kind::MemoryLimit, message)
         }
+        Refusal::Evicted { held, limit } => {
+            let [held, limit] = [held, limit].map(ByteSize);
+            let message = format!(
+                "{who} had the largest call, with {held} of working memory, when the process reached \
+                 its {limit} limit. Send smaller inputs, or raise it with NativeMemory.setLimit."
+            );
+            (Kind::MemoryLimit, message)
+        }
         Refusal::System { needed } => (
             Kind::MemoryLimit,
             format!(
@@ -44,6 +52,16 @@ pub(crate) fn explain(refusal: &Refusal, who: &dyn Display) -> Error {
             Kind::Deadline,
             format!("{who} has passed its deadline, which was set with ScopeOptions.withTimeout."),
         ),
+        Refusal::TooLate { usual } => (
+            Kind::Deadline,
+            format!(
+                "{who} would pass its deadline, so its call was not started: it had to wait for others, \
+                 and such calls take up to {usual:.1?}. The deadline was set with ScopeOptions.withTimeout."
+            ),
+        ),
+        Refusal::Preempted => {
+            (Kind::Internal, format!("{who} had a call that was not started again."))
+        }
         Refusal::Cancelled => (Kind::Cancelled, format!("{who} was closed during the call.")),
     };
     Error::new(kind, message)

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use torchscope_memory::Figures;
 use torchscope_model::footprint::{Footprint, Largest, note_tensor};
 use torchscope_model::{Model, cuda};
 use torchscope_platform as platform;
-use torchscope_torch::{ByteSize, Device, Result};
+use torchscope_torch::{ByteSize, Device, Error, Kind, Result};
 
 use crate::leaves::Leaf;
 use crate::models;
@@ -130,7 +131,7 @@ fn holders_of(is_wanted: impl Fn(&Resource) -> bool) -> Vec<Holder> {
             (Resource::Scope(scope), _) | (Resource::Values(_), Some(scope)) => by_address
                 .entry(Arc::as_ptr(scope).addr())
                 .or_insert_with(|| Holder::of_scope(scope)),
-            (Resource::Values(_), None) => return,
+            (Resource::Values(_), None) | (Resource::Call { .. }, _) => return,
         };
         match &entry.resource {
             Resource::Values(holding) => holder.add(holding.iter(), site),
@@ -194,8 +195,27 @@ pub fn write() -> Result<Vec<u8>> {
     Ok(out.0)
 }
 
-/// A sentence about the three largest holders, or nothing if none holds anything.
-pub fn largest_holders() -> String {
+/// Adds the largest holders to a memory error. Call it once the refused work has let go of its memory and its locks.
+pub fn name_holders(error: Error) -> Error {
+    error.reword(Kind::MemoryLimit, |message| format!("{message}{}", largest_holders()))
+}
+
+/// A walk over very many handles takes long, so refusals that come close together share one.
+fn largest_holders() -> String {
+    const SLOW: Duration = Duration::from_millis(20);
+    static LAST: Mutex<Option<(String, Instant)>> = Mutex::new(None);
+    let start = Instant::now();
+    if let Some((text, _)) = LAST.lock().as_ref().filter(|(_, valid_until)| start < *valid_until) {
+        return text.clone();
+    }
+    let text = describe_largest_holders();
+    let elapsed = start.elapsed();
+    *LAST.lock() = (elapsed > SLOW).then(|| (text.clone(), start + 10 * elapsed));
+    text
+}
+
+/// A sentence about the three largest, or nothing if none holds anything.
+fn describe_largest_holders() -> String {
     let mut text = String::new();
     // Memory is short, and there may be millions of scopes that hold nothing.
     let holds_anything =
@@ -230,7 +250,7 @@ pub fn bytes_of(handle: Handle) -> Result<usize> {
                 holding.iter().for_each(|leaf| footprint.merge(&leaf.footprint()));
                 None
             }
-            Resource::Model { .. } => None,
+            Resource::Model { .. } | Resource::Call { .. } => None,
         });
         pending.extend(child.iter().flat_map(|child| child.owned()));
     }

@@ -1,65 +1,215 @@
-//! Decides which thread runs a call.
+//! Runs jobs on a bounded set of workers, so that no caller waits in native code.
 //!
 //! libtorch keeps an OpenMP team and caches for every thread that does real work in it. So only
-//! calls that have proved tiny stay on the caller's thread, and the rest go to a bounded set of
-//! workers while the caller waits.
+//! calls that have proved tiny stay on the caller's thread.
 
 mod contention;
 mod gate;
+mod job;
+mod pool;
+mod queue;
 mod team;
 mod worker;
 
-use std::fmt::Display;
-use std::sync::Arc;
-use std::time::Instant;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
-use torchscope_memory::{Limits, Operation};
-use torchscope_model::{History, InputSize};
-use torchscope_platform as platform;
-use torchscope_torch::{Device, Result};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use torchscope_memory::{Limits, Refusal};
+use torchscope_platform::{self as platform, Busy};
+use torchscope_torch::{Device, Error, Result};
 
-use crate::refusal;
-pub(crate) use gate::{configure, retire_idle_workers, wake_cancelled};
-pub use gate::{most_concurrent_calls, set_threads_per_call, threads_per_call};
+use gate::{Gate, Start, Threads};
+pub(crate) use job::{Attempt, Ending, Job, JobId, Run, Work};
+use pool::Pool;
+use worker::{EXIT_GUARD_INTERVAL, STACK_SIZE};
 pub(crate) use worker::{on_large_stack, spawn};
 
-/// Runs a call whose `history` says that it is tiny.
-pub(crate) fn run_here<T>(
-    history: &History,
-    size: InputSize,
-    limits: &Arc<Limits>,
-    who: &dyn Display,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let start = Instant::now();
-    let outcome = Operation::run(limits, work);
-    history.record(size, start.elapsed(), &outcome);
-    refusal::conclude(outcome, who)
+static SCHEDULER: Mutex<Scheduler> = Mutex::new(Scheduler {
+    threads: Threads { processors: 1, team_size: 1, team_is_fixed: false },
+    devices: Vec::new(),
+    refused: Vec::new(),
+    alarm: None,
+});
+/// Wakes the timer before its alarm.
+static TIMER: Condvar = Condvar::new();
+
+struct Scheduler {
+    threads: Threads,
+    devices: Vec<(Gate, Pool)>,
+    /// The timer ends these. Ending a job can release the next, so doing it on the spot could recurse without bound.
+    refused: Vec<(Job, Ending)>,
+    /// When the timer will wake by itself.
+    alarm: Option<Instant>,
 }
 
-/// Waits for a worker, and then for it to run the call.
-pub(crate) fn run_on_worker<T: Send + 'static>(
-    device: Device,
-    history: &History,
-    size: InputSize,
-    limits: &Arc<Limits>,
-    who: &dyn Display,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let mut permit = gate::enter(device, limits, || history.expected(size))
-        .map_err(|cause| refusal::explain(&cause, who))?;
-    let (limits, team_size) = (limits.clone(), permit.team_size);
-    let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
-    let (outcome, elapsed, cpu_time) = permit.run(move || {
-        team::enter(team_size);
-        let (start, cpu_time) = (Instant::now(), platform::thread_cpu_time());
-        let outcome = Operation::run(&limits, work);
-        (outcome, start.elapsed(), platform::thread_cpu_time() - cpu_time)
-    })?;
-    if spins {
-        contention::after_call(team_size, elapsed, cpu_time);
+impl Scheduler {
+    fn gate(&mut self, device: Device) -> &mut Gate {
+        let known = self.devices.iter().position(|(gate, _)| gate.device == device);
+        let index = known.unwrap_or_else(|| {
+            self.devices.push((Gate::new(device), Pool::default()));
+            self.devices.len() - 1
+        });
+        &mut self.devices[index].0
     }
-    history.record(size, cpu_time.mul_f64(team_size as f64), &outcome);
-    drop(permit);
-    refusal::conclude(outcome, who)
+
+    fn enqueue(&mut self, job: Job, now: Instant) {
+        // Cancelling finds only the jobs that are in a queue.
+        match job.limits.check() {
+            Ok(()) => self.gate(job.device).enqueue(job, now),
+            Err(refusal) => self.refused.push((job, Ending::Refused(refusal))),
+        }
+    }
+
+    fn remove(&mut self, id: JobId) -> Option<Job> {
+        self.devices.iter_mut().find_map(|(gate, _)| gate.remove(id))
+    }
+
+    /// Starts the jobs that can start, and refuses those that are too late. Call it after each change.
+    fn advance(&mut self, now: Instant) {
+        for (gate, pool) in &mut self.devices {
+            let mut refuse = |job, refusal| self.refused.push((job, Ending::Refused(refusal)));
+            let mut failed = Vec::new();
+            while let Some(start) = gate.next_start(self.threads, now, &mut refuse) {
+                match pool.worker(start.slot) {
+                    Ok(worker) => worker.send(move || run(start)),
+                    Err(error) => {
+                        gate.release(start.slot, now);
+                        failed.push((start.job, Ending::Ran(Err(error))));
+                    }
+                }
+            }
+            self.refused.append(&mut failed);
+        }
+        let is_sooner = |event| self.alarm.is_none_or(|alarm| event < alarm);
+        if let Some(event) = self.next_event(now).filter(|&event| is_sooner(event)) {
+            self.alarm = Some(event);
+            TIMER.notify_one();
+        }
+    }
+
+    fn next_event(&self, now: Instant) -> Option<Instant> {
+        let gates = self.devices.iter().map(|(gate, _)| gate);
+        let exit_guard = gates.clone().any(Gate::is_running).then(|| now + EXIT_GUARD_INTERVAL);
+        let refusals = (!self.refused.is_empty()).then_some(now);
+        gates.filter_map(Gate::next_event).chain(exit_guard).chain(refusals).min()
+    }
+}
+
+/// Makes a change, and acts on it.
+fn change<T>(action: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {
+    let mut scheduler = SCHEDULER.lock();
+    let now = Instant::now();
+    let value = action(&mut scheduler, now);
+    scheduler.advance(now);
+    value
+}
+
+pub(crate) fn submit(job: Job) {
+    change(|scheduler, now| scheduler.enqueue(job, now));
+}
+
+/// Lets a job run that was submitted as blocked.
+pub(crate) fn unblock(id: JobId) {
+    change(|scheduler, now| {
+        if let Some(mut job) = scheduler.remove(id) {
+            job.is_blocked = false;
+            scheduler.enqueue(job, now);
+        }
+    });
+}
+
+/// Ends a job at once if it is waiting, and at its next check if it is running.
+pub(crate) fn cancel(id: JobId, limits: &Limits) {
+    limits.cancel();
+    let waiting = SCHEDULER.lock().remove(id);
+    if let Some(job) = waiting {
+        job.end(Ending::Refused(Refusal::Cancelled));
+    }
+}
+
+/// What a worker does with a job.
+fn run(Start { mut job, slot, attempt }: Start) {
+    let _busy = Busy::enter();
+    let team_size = team::enter(attempt.team_size);
+    let spins = team_size > 1 && !job.device.is_cuda() && contention::before_call();
+    let (start, cpu_start) = (Instant::now(), platform::thread_cpu_time());
+    let outcome = catch_unwind(AssertUnwindSafe(|| (job.work)(Attempt { team_size, ..attempt })));
+    if spins {
+        contention::after_call(team_size, start.elapsed(), platform::thread_cpu_time() - cpu_start);
+    }
+    // The slot is freed first, so that the caller's next call finds this worker and all the processors.
+    let ended = change(|scheduler, now| {
+        scheduler.gate(job.device).release(slot, now);
+        match outcome {
+            Ok(Run::Ended(reply)) => return Some((job, reply)),
+            Err(panic) => return Some((job, Err(Error::from_panic(&*panic)))),
+            Ok(Run::Preempted) => scheduler.enqueue(job, now),
+        }
+        None
+    });
+    platform::guard_exit(EXIT_GUARD_INTERVAL);
+    if let Some((job, reply)) = ended {
+        job.end(Ending::Ran(reply));
+    }
+}
+
+/// Acts on what time alone brings about: deadlines, and calls that run longer than expected.
+fn keep_time() {
+    let mut scheduler = SCHEDULER.lock();
+    loop {
+        scheduler.advance(Instant::now());
+        let refused = std::mem::take(&mut scheduler.refused);
+        MutexGuard::unlocked(&mut scheduler, || {
+            let _busy = Busy::enter();
+            platform::guard_exit(EXIT_GUARD_INTERVAL / 2);
+            torchscope_torch::runtime::enter(1);
+            refused.into_iter().for_each(|(job, ending)| job.end(ending));
+        });
+        scheduler.alarm = scheduler.next_event(Instant::now());
+        match scheduler.alarm {
+            Some(alarm) => _ = TIMER.wait_until(&mut scheduler, alarm),
+            None => TIMER.wait(&mut scheduler),
+        }
+    }
+}
+
+pub(crate) fn start(processors: usize, team_size: usize, team_is_fixed: bool) -> Result<()> {
+    SCHEDULER.lock().threads = Threads { processors, team_size: team_size.max(1), team_is_fixed };
+    spawn("torchscope-timer", STACK_SIZE, keep_time).map(drop)
+}
+
+/// Stops the workers that traffic no longer needs. The first stays, with its warm caches.
+pub(crate) fn retire_idle_workers() {
+    const IDLE: Duration = Duration::from_secs(3);
+    let mut retired = Vec::new();
+    for (gate, pool) in &mut SCHEDULER.lock().devices {
+        retired.extend(
+            gate.idle_slots(IDLE).filter(|&slot| slot > 0).filter_map(|slot| pool.take(slot)),
+        );
+    }
+    if !retired.is_empty() {
+        retired.into_iter().for_each(worker::Worker::stop);
+        platform::trim_malloc();
+    }
+}
+
+/// Gives every call from now on this many threads, however many calls there are.
+pub fn set_threads_per_call(team_size: usize) {
+    change(|scheduler, _| {
+        scheduler.threads = Threads { team_size, team_is_fixed: true, ..scheduler.threads };
+    });
+}
+
+pub fn most_concurrent_calls(device: Device) -> usize {
+    Threads { team_is_fixed: false, ..SCHEDULER.lock().threads }.most_calls(device)
+}
+
+/// The threads that a call gets when it runs alone.
+pub fn threads_per_call() -> usize {
+    SCHEDULER.lock().threads.team_size
+}
+
+pub(crate) fn processors() -> usize {
+    SCHEDULER.lock().threads.processors
 }

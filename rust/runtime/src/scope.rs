@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use torchscope_memory::{Budget, Limits, Operation, Overhead};
 use torchscope_torch::{Error, Kind, Result, bail};
 
-use crate::{refusal, schedule};
+use crate::refusal;
 
 pub use handles::{Handle, open_handles};
 pub(crate) use handles::{Resource, for_each_entry};
@@ -101,7 +101,6 @@ impl Scope {
 
     pub(crate) fn close(&self) {
         self.limits.cancel();
-        schedule::wake_cancelled();
         let owned = self.owned.lock().take();
         for handle in owned.into_iter().flatten() {
             handle.close();

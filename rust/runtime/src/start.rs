@@ -29,8 +29,8 @@ pub fn start(host: Host) -> Result<()> {
         HEAP.set_limit(limit);
         let team_size = runtime::default_team_size();
         match std::env::var_os("OMP_NUM_THREADS") {
-            Some(_) => schedule::configure(host.processors, team_size, true),
-            None => schedule::configure(host.processors, team_size.min(host.processors), false),
+            Some(_) => schedule::start(host.processors, team_size, true)?,
+            None => schedule::start(host.processors, team_size.min(host.processors), false)?,
         }
         log::debug!(
             "started with a limit of {} on {} processors",

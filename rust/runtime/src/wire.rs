@@ -21,6 +21,8 @@ pub(crate) mod tag {
     pub const DEVICE: u8 = 10;
     pub const ENUM: u8 = 11;
     pub const OBJECT: u8 = 12;
+    /// No value yet, but the handle of a call that will deliver one.
+    pub const PENDING: u8 = 255;
 }
 
 pub(crate) struct Reader<'m>(pub &'m [u8]);

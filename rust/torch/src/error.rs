@@ -1,5 +1,6 @@
 //! The one error type. Each kind is one Java exception.
 
+use std::any::Any;
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,6 +18,7 @@ pub enum Kind {
     MemoryLimit,
     Deadline,
     Cancelled,
+    Overloaded,
     Internal,
 }
 
@@ -30,6 +32,12 @@ pub struct Error {
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref().copied()).unwrap_or("no message");
+        Self::new(Kind::Internal, format!("torchscope panicked, which is a bug in it: {text}"))
     }
 
     /// Rewrites the message of an error of this `kind`, and leaves any other as it is.

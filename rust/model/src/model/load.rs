@@ -6,7 +6,7 @@ use torchscope_memory::{HEAP, Operation, Outcome};
 use torchscope_torch::{Archive, Device, Error, IValue, Kind, Module, Result, Tag, Value, runtime};
 
 use super::file::{self, Contents, Format};
-use super::{Method, Model, StateLock, source};
+use super::{Method, Model, Mutations, StateLock, source};
 use crate::cuda::{Placement, StreamChoice};
 use crate::export::{self, Exported};
 use crate::footprint::{Footprint, Largest, all_parts, note_tensor};
@@ -114,11 +114,11 @@ fn from_module(
     let weights = ready_for_inference(&module.object())?;
     let program = passes::prepare(module, passes::Settings { optimize, device, saved_on })?;
     let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
-    let writes_tensors = effects().any(|effects| effects.writes_tensors);
-    let lock = StateLock::new(
-        effects().any(|effects| effects.writes_state),
-        effects().any(|effects| effects.resizes_tensors),
-    );
+    let lock = StateLock::new(Mutations {
+        writes_state: effects().any(|effects| effects.writes_state),
+        writes_tensors: effects().any(|effects| effects.writes_tensors),
+        resizes_tensors: effects().any(|effects| effects.resizes_tensors),
+    });
     let needs_default_stream =
         effects().any(|effects| effects.resizes_tensors || effects.uses_extensions);
     let stream = if needs_default_stream { StreamChoice::Default } else { StreamChoice::PerCall };
@@ -127,7 +127,6 @@ fn from_module(
         .into_iter()
         .map(|(function, prepared)| Method::new(function, prepared, Placement { device, stream }));
     let model = Model {
-        writes_tensors,
         largest_weights: weights.largest,
         constants: program.constants,
         packed: program.packed,
@@ -164,7 +163,8 @@ fn from_package(
         weight_bytes += package.contract.weight_bytes;
         methods.push(Method::of_package(&model, package, device));
     }
-    let lock = StateLock::new(methods.iter().any(|method| method.writes_state), false);
+    let writes_state = methods.iter().any(Method::writes_state);
+    let lock = StateLock::new(Mutations { writes_state, ..Mutations::default() });
     let booked_on_gpu = cuda::Booking::new(device, weight_bytes)?;
     let host_bytes = if booked_on_gpu.is_some() { 0 } else { weight_bytes };
     Ok((

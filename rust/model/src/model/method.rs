@@ -7,11 +7,11 @@ use cxx::UniquePtr;
 use torchscope_torch as torch;
 use torchscope_torch::{Device, Error, Executable, Function, Kind, Result, Stack, Type, Value};
 
-use super::StateLock;
+use super::{StateLock, Writes};
 use crate::cuda::Placement;
 use crate::history::History;
 use crate::package::Package;
-use crate::passes::Prepared;
+use crate::passes::{Effects, Prepared};
 use crate::plan::{self, Plan};
 use crate::{cuda, export, overhead, passes};
 
@@ -19,7 +19,9 @@ pub struct Method {
     pub name: String,
     /// Without `self`.
     pub parameters: Vec<Parameter>,
-    pub writes_state: bool,
+    pub writes: Writes,
+    /// Stopping a call and starting it again would leave no trace.
+    pub is_restartable: bool,
     pub history: History,
     placement: Placement,
     pub return_type: String,
@@ -52,7 +54,12 @@ impl Method {
         Ok(Self {
             name: function.name().into(),
             parameters: schema.parameters().skip(1).map(Parameter::new).collect(),
-            writes_state: prepared.effects.writes_state,
+            writes: match prepared.effects {
+                Effects { writes_model: true, .. } => Writes::Model,
+                Effects { writes_state: true, .. } => Writes::Objects,
+                _ => Writes::Nothing,
+            },
+            is_restartable: prepared.effects.is_pure && !placement.device.is_cuda(),
             history: History::new(
                 !prepared.effects.fills_thread_caches && !placement.device.is_cuda(),
             ),
@@ -80,7 +87,8 @@ impl Method {
                 Some(inputs) => Parameter::all_of(inputs),
                 None => package.parameters.iter().map(parameter).collect(),
             },
-            writes_state: package.contract.writes_state,
+            writes: if package.contract.writes_state { Writes::Model } else { Writes::Nothing },
+            is_restartable: false,
             // Compiled loops may ask for threads, whatever the calling thread's team is.
             history: History::new(false),
             placement: Placement { device, stream: package.stream },
@@ -97,6 +105,10 @@ impl Method {
         self.signature = Some(signature);
     }
 
+    pub fn writes_state(&self) -> bool {
+        self.writes != Writes::Nothing
+    }
+
     /// Adds the method's name and signature to the message of a wrong argument.
     pub fn explain(&self, error: Error) -> Error {
         error.reword(Kind::Argument, |problem| {
@@ -105,8 +117,8 @@ impl Method {
     }
 
     pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
-        let (outcome, growth) = overhead::metered(self.writes_state, || {
-            let outcome = cuda::compute(self.placement, &mut stack, self.writes_state, |stack| {
+        let (outcome, growth) = overhead::metered(self.writes_state(), || {
+            let outcome = cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| {
                 match (&self.body, &self.signature) {
                     (Body::Script { executable, plans }, signature) => {
                         let run =
@@ -122,7 +134,7 @@ impl Method {
             passes::end_call();
             outcome
         });
-        if self.writes_state {
+        if self.writes_state() {
             state.note_growth(growth);
         }
         outcome.map(|()| stack).map_err(|error| self.explain(error))

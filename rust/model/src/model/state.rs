@@ -1,78 +1,76 @@
-//! The lock on a model's mutable state. libtorch has none: concurrent assignments corrupt memory.
+//! A model's mutable state, and its lock. libtorch has none: concurrent assignments corrupt memory.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use torchscope_memory::{Limits, Operation, Overhead, Refusal};
+use parking_lot::Mutex;
+use torchscope_memory::{Operation, Overhead};
 use torchscope_torch::{IValue, Value};
 
+use super::access::{AccessQueue, Claim, ObjectLock, StateGuard, Writes};
+use super::isolation::Isolation;
 use crate::footprint::{Footprint, Snapshot};
 use crate::overhead;
 
+/// What any of a model's methods may do to the model or to an object of its classes.
+#[derive(Clone, Copy, Default)]
+pub struct Mutations {
+    pub writes_state: bool,
+    /// Changes a tensor in place.
+    pub writes_tensors: bool,
+    /// Gives a tensor more elements.
+    pub resizes_tensors: bool,
+}
+
 /// Guards a model's attributes and every object of its classes.
 pub struct StateLock {
-    /// `None` if no method writes, so that calls do not contend even for a read lock.
-    lock: Option<RwLock<()>>,
-    queue: Mutex<()>,
-    /// Whether a method may give one of the guarded tensors more elements.
-    pub resizes_tensors: bool,
+    pub mutations: Mutations,
+    /// `None` if no method writes, so that calls do not contend even to read.
+    queue: Option<Arc<AccessQueue>>,
     /// About how many bytes of lists and strings the writing calls have made, all told.
     growth: AtomicUsize,
     /// The objects that Java holds, by identity, so that each is counted once.
     objects: Mutex<HashMap<usize, Weak<Guarded>>>,
 }
 
-#[derive(Default)]
-pub struct StateGuard<'l> {
-    _shared: Option<RwLockReadGuard<'l, ()>>,
-    _exclusive: Option<RwLockWriteGuard<'l, ()>>,
-}
-
 impl StateLock {
-    pub fn new(is_needed: bool, resizes_tensors: bool) -> Self {
-        let (lock, queue) = (is_needed.then(RwLock::default), Mutex::default());
-        Self { lock, queue, resizes_tensors, growth: 0.into(), objects: Mutex::default() }
+    pub fn new(mutations: Mutations) -> Self {
+        let queue = mutations.writes_state.then(Arc::default);
+        Self { mutations, queue, growth: 0.into(), objects: Mutex::default() }
     }
 
     pub fn note_growth(&self, bytes: usize) {
         self.growth.fetch_add(bytes, Relaxed);
     }
 
-    /// Waits for the lock, unless the limits end the wait first.
-    pub fn acquire(&self, to_write: bool, limits: &Limits) -> Result<StateGuard<'_>, Refusal> {
-        const POLL: Duration = Duration::from_millis(20);
-        limits.check()?;
-        let Some(lock) = &self.lock else { return Ok(StateGuard::default()) };
-        // A writer that times out to check its limits would let new readers in, and might never get
-        // the lock. So only one thread at a time waits for it, and the others wait for `queue`.
-        let _queue = keep_trying(limits, || self.queue.try_lock_for(POLL))?;
-        Ok(if to_write {
-            StateGuard {
-                _exclusive: Some(keep_trying(limits, || lock.try_write_for(POLL))?),
-                _shared: None,
-            }
-        } else {
-            StateGuard {
-                _shared: Some(keep_trying(limits, || lock.try_read_for(POLL))?),
-                _exclusive: None,
-            }
-        })
+    /// Gets in line for the model and these objects.
+    pub fn request(&self, writes: Writes, objects: &[Arc<Guarded>]) -> StateGuard {
+        let Some(queue) = &self.queue else { return StateGuard::UNNEEDED };
+        let objects = objects.iter().map(|object| object.own_lock.clone()).collect();
+        queue.request(Claim { writes, objects })
     }
 
-    pub fn read(&self) -> StateGuard<'_> {
-        StateGuard { _shared: self.lock.as_ref().map(RwLock::read), _exclusive: None }
-    }
-}
-
-fn keep_trying<T>(limits: &Limits, attempt: impl Fn() -> Option<T>) -> Result<T, Refusal> {
-    loop {
-        match attempt() {
-            Some(guard) => return Ok(guard),
-            None => limits.check()?,
+    /// Notes which of the objects that a call took or returned can have a lock of their own. Call it
+    /// once the call's own values have been dropped.
+    pub fn review(&self, guard: &StateGuard, objects: &[Arc<Guarded>]) {
+        if self.queue.is_none() || objects.is_empty() {
+            return;
+        }
+        let mut shares_parts = false;
+        for object in objects {
+            let mut isolation = object.isolation.lock();
+            isolation.check_parts(&object.value, self.mutations.writes_tensors);
+            shares_parts |= isolation.shares_parts;
+        }
+        // An object that was put into another is a part with two references.
+        let may_have_stored = guard.is_exclusive() || (shares_parts && objects.len() > 1);
+        for object in objects {
+            let mut isolation = object.isolation.lock();
+            isolation.check_holders(&object.value, may_have_stored);
+            object.own_lock.is_isolated.store(isolation.is_complete(), SeqCst);
         }
     }
 }
@@ -81,6 +79,8 @@ fn keep_trying<T>(limits: &Limits, attempt: impl Fn() -> Option<T>) -> Result<T,
 pub struct Guarded {
     pub value: Value,
     pub lock: Arc<StateLock>,
+    own_lock: Arc<ObjectLock>,
+    isolation: Mutex<Isolation>,
     last_seen: Mutex<Snapshot>,
     containers: Mutex<Containers>,
 }
@@ -109,6 +109,8 @@ impl Guarded {
             Containers { charge: Overhead::default(), growth: 0, due: Instant::now() };
         containers.measure(&value, lock.growth.load(Relaxed));
         Self {
+            own_lock: Arc::default(),
+            isolation: Mutex::new(Isolation::new()),
             last_seen: Mutex::new(Snapshot::of(&value)),
             containers: Mutex::new(containers),
             value,
@@ -118,21 +120,23 @@ impl Guarded {
 
     /// The one `Guarded` of an object. The caller holds the lock.
     pub fn of_object(object: &IValue, lock: &Arc<StateLock>) -> Arc<Self> {
-        let known = lock.objects.lock().get(&object.identity()).and_then(Weak::upgrade);
-        if let Some(known) = known {
-            *known.last_seen.lock() = Snapshot::of(object);
-            return known;
-        }
-        let new = Arc::new(Self::new(object.into(), lock.clone()));
-        lock.objects.lock().insert(object.identity(), Arc::downgrade(&new));
-        new
+        // Locked throughout, as two readers may find the same object at once.
+        let mut objects = lock.objects.lock();
+        let Some(known) = objects.get(&object.identity()).and_then(Weak::upgrade) else {
+            let new = Arc::new(Self::new(object.into(), lock.clone()));
+            objects.insert(object.identity(), Arc::downgrade(&new));
+            return new;
+        };
+        drop(objects);
+        *known.last_seen.lock() = Snapshot::of(object);
+        known
     }
 
     /// Never waits: while a call is changing the state, this is what is left of what was seen last.
     pub fn footprint(&self) -> Footprint {
         let mut last_seen = self.last_seen.lock();
-        if let Some(_guard) = self.lock.lock.as_ref().and_then(RwLock::try_read) {
-            *last_seen = Snapshot::of(&self.value);
+        if let Some(queue) = &self.lock.queue {
+            queue.unless_written(&self.own_lock, || *last_seen = Snapshot::of(&self.value));
         }
         last_seen.still_alive()
     }

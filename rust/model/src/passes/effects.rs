@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, TypeKind};
+use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, TypeKind};
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
@@ -18,6 +18,11 @@ const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert 
 pub(crate) struct Effects {
     /// It may change an attribute, or an object that it was given.
     pub writes_state: bool,
+    /// It may change state even if the objects that it is given share nothing with the model.
+    pub writes_model: bool,
+    /// It changes neither state nor an argument, and prints nothing.
+    pub is_pure: bool,
+    prints: bool,
     /// It may change such a tensor in place.
     pub writes_tensors: bool,
     /// It may give such a tensor more elements.
@@ -45,10 +50,30 @@ struct Callee {
 impl Effects {
     /// `stays_in_eval` leaves out what runs only in training mode.
     pub(super) fn of(graph: &Graph, module: &Module, stays_in_eval: bool) -> Result<Self> {
+        let assuming = |is_state: &dyn Fn(usize, &Type) -> Option<StateAlias>| {
+            let inputs = graph.body().inputs().enumerate();
+            let given: Vec<_> = inputs.map(|(at, input)| is_state(at, input.type_of())).collect();
+            Self::given(graph, module, &given, stays_in_eval)
+        };
+        let mut effects = assuming(&|_, of| alias_of_input(of))?;
+        if effects.writes_state {
+            let only_self = |at, _: &Type| (at == 0).then_some(StateAlias::Direct);
+            effects.writes_model = assuming(&only_self)?.writes_state;
+        } else if !effects.prints && !effects.uses_extensions {
+            effects.is_pure = !assuming(&|_, _| Some(StateAlias::Direct))?.writes_state;
+        }
+        Ok(effects)
+    }
+
+    /// `given` says how each of the graph's inputs relates to state.
+    fn given(
+        graph: &Graph,
+        module: &Module,
+        given: &[Option<StateAlias>],
+        stays_in_eval: bool,
+    ) -> Result<Self> {
         let mut effects = Self::default();
-        let given: Vec<_> =
-            graph.body().inputs().map(|input| alias_of_input(input.type_of())).collect();
-        let mut pending = effects.add(graph.body(), &given, stays_in_eval)?;
+        let mut pending = effects.add(graph.body(), given, stays_in_eval)?;
         let mut followed = HashSet::new();
         while let Some(callee) = pending.pop() {
             if followed.insert(callee.clone()) {
@@ -87,6 +112,7 @@ impl Effects {
         for node in nodes {
             let kind = node.kind();
             self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
+            self.prints |= kind == "prim::Print";
             self.uses_extensions |=
                 !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {

@@ -11,7 +11,7 @@ use crate::scope::Scope;
 pub(super) fn bind(
     model: &Model,
     method: &Method,
-    arguments: Arguments,
+    arguments: &Arguments,
     scope: &Scope,
 ) -> Result<Stack> {
     let mut stack = Stack::new();
@@ -24,14 +24,14 @@ pub(super) fn bind(
 fn push_arguments(
     stack: &mut Stack,
     method: &Method,
-    arguments: Arguments,
+    arguments: &Arguments,
     converter: &Converter,
 ) -> Result<()> {
     let Arguments { positional, keywords, .. } = arguments;
     if positional.len() > method.parameters.len() {
         bail!(Argument, "takes {} argument(s), got {}", method.parameters.len(), positional.len());
     }
-    for (name, _) in &keywords {
+    for (name, _) in keywords {
         match method.parameters.iter().position(|parameter| parameter.name == *name) {
             None => bail!(Argument, "has no argument {name:?}"),
             Some(index) if index < positional.len() => {

@@ -50,18 +50,20 @@ impl<'r> Reply<'r> {
     }
 
     /// The value, then the handle that `scope` holds its leaves under, or none if it has no leaf.
+    /// The objects among them are added to `objects`.
     pub fn of_value(
         model: &Model,
         scope: &Arc<Scope>,
         value: &IValue,
         sharing: Sharing,
+        objects: &mut Vec<Arc<Guarded>>,
     ) -> Result<Vec<u8>> {
         let state: OnceCell<Footprint> = OnceCell::new();
         let prepare = |tensor: Tensor| {
             let needs_copy = match sharing {
                 Sharing::Never => true,
                 Sharing::UnlessWritten(given) => {
-                    model.writes_tensors
+                    model.state().mutations.writes_tensors
                         && state.get_or_init(|| writable(model, given, value)).contains(&tensor)
                 }
             };
@@ -76,6 +78,9 @@ impl<'r> Reply<'r> {
         };
         let mut leaves = Vec::new();
         let mut place = |field: Field| {
+            if let Leaf::Object(object) = &field.leaf {
+                objects.push(object.clone());
+            }
             leaves.push(field.leaf);
             Ok(leaves.len() - 1)
         };
@@ -98,7 +103,7 @@ impl<'r> Reply<'r> {
             holding::include(handle, number, field).inspect(|&leaf| _ = current.insert(leaf))
         };
         // A storage that Java can read must never be resized.
-        let prepare = |tensor: Tensor| match object.lock.resizes_tensors {
+        let prepare = |tensor: Tensor| match object.lock.mutations.resizes_tensors {
             true => scope.allocate(|| cuda::duplicate(&tensor)),
             false => tensor.alias(),
         };

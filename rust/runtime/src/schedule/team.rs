@@ -16,8 +16,8 @@ thread_local! {
     static STARTED: Cell<usize> = const { Cell::new(1) };
 }
 
-/// Readies this thread for libtorch with a team of `wanted`, or with the one that it has.
-pub(super) fn enter(wanted: usize) {
+/// Readies this thread for libtorch with a team of `wanted`, or with the one that it has. Returns its size.
+pub(super) fn enter(wanted: usize) -> usize {
     let started = STARTED.get();
     let size =
         if wanted <= started || can_start(wanted - started + MARGIN) { wanted } else { started };
@@ -27,6 +27,7 @@ pub(super) fn enter(wanted: usize) {
         runtime::start_team(size);
         STARTED.set(size);
     }
+    size
 }
 
 fn can_start(threads: usize) -> bool {

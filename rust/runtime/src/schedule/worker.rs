@@ -1,4 +1,4 @@
-//! Threads that run work for a waiting caller.
+//! Threads that run the work that they are sent.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -7,6 +7,11 @@ use std::time::Duration;
 
 use torchscope_platform as platform;
 use torchscope_torch::{Error, Kind, Result};
+
+/// The stack of each thread that may run a model or free one.
+pub(super) const STACK_SIZE: usize = 32 << 20;
+/// How often [`platform::guard_exit`] is repeated while work runs.
+pub(super) const EXIT_GUARD_INTERVAL: Duration = Duration::from_millis(20);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -22,11 +27,15 @@ impl Worker {
         Ok(Self { jobs, thread })
     }
 
+    /// Returns at once. `work` must not panic.
+    pub fn send(&self, work: impl FnOnce() + Send + 'static) {
+        self.jobs.send(Box::new(work)).expect("a worker outlives its jobs");
+    }
+
     /// Returns once `work` and all that it captured are gone. Its panic goes on in the caller.
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (reply, replies) = mpsc::sync_channel(1);
-        let job = move || drop(reply.send(panic::catch_unwind(AssertUnwindSafe(work))));
-        self.jobs.send(Box::new(job)).expect("a worker outlives its jobs");
+        self.send(move || drop(reply.send(panic::catch_unwind(AssertUnwindSafe(work)))));
         wait(&replies).unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
@@ -38,10 +47,9 @@ impl Worker {
 }
 
 fn wait<T>(replies: &Receiver<thread::Result<T>>) -> thread::Result<T> {
-    const GUARD_INTERVAL: Duration = Duration::from_millis(20);
     loop {
-        let reply = replies.recv_timeout(GUARD_INTERVAL);
-        platform::guard_exit(GUARD_INTERVAL);
+        let reply = replies.recv_timeout(EXIT_GUARD_INTERVAL);
+        platform::guard_exit(EXIT_GUARD_INTERVAL);
         match reply {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) => {}

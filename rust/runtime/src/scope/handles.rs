@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use once_cell::sync::Lazy;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
-use torchscope_memory::Overhead;
-use torchscope_model::Model;
+use torchscope_memory::{Limits, Overhead};
 use torchscope_platform::Busy;
 use torchscope_torch::{Result, bail};
 
 use super::Scope;
 use crate::leaves::Leaves;
+use crate::schedule::{self, JobId};
+use crate::served::ServedModel;
 
 /// The generation in the high 32 bits, then the shard, then the slot. Generations are odd, so no
 /// handle is zero.
@@ -26,7 +27,15 @@ const SHARD_MASK: u64 = (Busy::STRIPES as u64 - 1) << SLOT_BITS;
 pub(crate) enum Resource {
     Scope(Arc<Scope>),
     Values(Leaves),
-    Model { model: Arc<Model>, since: Instant },
+    Model {
+        model: Arc<ServedModel>,
+        since: Instant,
+    },
+    /// A call that has not ended. Closing its handle cancels it.
+    Call {
+        job: JobId,
+        limits: Arc<Limits>,
+    },
 }
 
 impl Resource {
@@ -39,6 +48,8 @@ impl Resource {
                 Self::Scope(_) => 3 * HANDLE,
                 Self::Values(holding) => holding.overhead(),
                 Self::Model { .. } => 0,
+                // With its job and its places in the queues.
+                Self::Call { .. } => 3 * HANDLE,
             }
     }
 }
@@ -101,8 +112,10 @@ impl Handle {
         if let Some(owner) = &entry.owner {
             owner.disown(self);
         }
-        if let Resource::Scope(scope) = &entry.resource {
-            scope.close();
+        match &entry.resource {
+            Resource::Scope(scope) => scope.close(),
+            Resource::Call { job, limits } => schedule::cancel(*job, limits),
+            Resource::Values(_) | Resource::Model { .. } => {}
         }
         true
     }
@@ -118,7 +131,16 @@ pub fn open_handles() -> usize {
 
 /// Visits every entry under its shard's lock. Holding on to one instead would delay its release.
 pub(crate) fn for_each_entry(mut visit: impl FnMut(&Entry)) {
-    SHARDS.iter().for_each(|shard| shard.0.lock().values().for_each(&mut visit));
+    /// Other threads get the lock after this many.
+    const AT_A_TIME: usize = 256;
+    for Shard(shard) in SHARDS.iter() {
+        let mut slots = shard.lock();
+        let keys: Vec<_> = slots.keys().collect();
+        for some in keys.chunks(AT_A_TIME) {
+            some.iter().filter_map(|&key| slots.get(key)).for_each(&mut visit);
+            MutexGuard::bump(&mut slots);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -19,7 +19,11 @@ final class Decoder {
   private long tensorBytes;
 
   Decoder(byte[] message) {
-    in = ByteBuffer.wrap(message).order(ByteOrder.LITTLE_ENDIAN);
+    this(message, 0);
+  }
+
+  Decoder(byte[] message, int start) {
+    in = ByteBuffer.wrap(message).position(start).order(ByteOrder.LITTLE_ENDIAN);
   }
 
   /** Reads a value and the handle of its leaves. */

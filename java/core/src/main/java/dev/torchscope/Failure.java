@@ -9,6 +9,7 @@ enum Failure {
   MEMORY_LIMIT,
   DEADLINE,
   CANCELLED,
+  OVERLOADED,
   INTERNAL;
 
   RuntimeException exception(String message) {
@@ -20,6 +21,7 @@ enum Failure {
       case MEMORY_LIMIT -> new MemoryLimitException(message);
       case DEADLINE -> new DeadlineExceededException(message);
       case CANCELLED -> new CallCancelledException(message);
+      case OVERLOADED -> new OverloadedException(message);
       case INTERNAL -> new TorchScopeException(message);
     };
   }

@@ -1,5 +1,7 @@
 package dev.torchscope;
 
+import java.util.List;
+
 final class MemoryBean implements NativeMemoryMXBean {
   @Override
   public long getOutstandingBytes() {
@@ -44,6 +46,11 @@ final class MemoryBean implements NativeMemoryMXBean {
   @Override
   public long getLimit() {
     return NativeMemory.limit();
+  }
+
+  @Override
+  public List<CallMetrics> getCalls() {
+    return CallMetrics.all();
   }
 
   @Override

@@ -65,7 +65,8 @@ final class Native {
       byte device,
       boolean optimize,
       boolean bfloat16,
-      boolean trustsInputs);
+      boolean trustsInputs,
+      int maxQueued);
 
   static native void loadOperators(byte[] library);
 
@@ -76,14 +77,23 @@ final class Native {
 
   static native byte[] extraFile(long model, byte[] name);
 
-  /** Replies with a value, then the handle of its leaves. */
-  static native byte[] call(long model, long scope, byte[] request);
+  /**
+   * Replies with a value, then the handle of its leaves. The reply may come later, so pass it
+   * through {@link Call#await}.
+   */
+  static native byte[] call(long model, long scope, byte[] request, Call call, boolean isAsync);
 
   /** Replies as {@link #call} does. */
-  static native byte[] attribute(long model, long scope, byte[] path);
+  static native byte[] attribute(long model, long scope, byte[] path, Call call);
 
-  /** Replies with an object's fields as a named tuple, whose leaves join {@code handle}. */
-  static native byte[] fields(long handle, int leaf);
+  /**
+   * Replies with an object's fields as a named tuple, whose leaves join {@code handle}. That too
+   * may come later.
+   */
+  static native byte[] fields(long handle, int leaf, Call call);
+
+  /** The figures of the models with this name, or of all for null. */
+  static native byte[] callMetrics(byte @Nullable [] name);
 
   /** A new handle in {@code scope} to some leaves, which keep their numbers. */
   static native long keep(long scope, long handle, int[] leaves);

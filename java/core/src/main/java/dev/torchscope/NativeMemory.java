@@ -78,7 +78,7 @@ public final class NativeMemory {
     return Figure.MALLOC.read();
   }
 
-  /** Returns how many scopes, tensors, results and models are open. */
+  /** Returns how many scopes, tensors, results, models and pending calls are open. */
   public static long openHandles() {
     return Figure.OPEN_HANDLES.read();
   }

@@ -1,6 +1,11 @@
 package dev.torchscope;
 
-/** {@link NativeMemory} over JMX. {@link NativeMemory#registerMXBean} publishes it. */
+import java.util.List;
+
+/**
+ * {@link NativeMemory} and {@link CallMetrics} over JMX. {@link NativeMemory#registerMXBean}
+ * publishes it.
+ */
 public interface NativeMemoryMXBean {
   /** See {@link NativeMemory#outstandingBytes}. */
   long getOutstandingBytes();
@@ -28,6 +33,9 @@ public interface NativeMemoryMXBean {
 
   /** See {@link NativeMemory#limit}. */
   long getLimit();
+
+  /** See {@link CallMetrics#all}. */
+  List<CallMetrics> getCalls();
 
   /** Returns {@link NativeMemory#report} as a table. */
   String report();

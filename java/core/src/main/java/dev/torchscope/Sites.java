@@ -43,7 +43,13 @@ final class Sites {
 
   /** Tells the observers of a new scope or model, which is closed if one of them throws. */
   static <T extends NativeResource> T announce(T resource) {
+    return announce(resource, () -> {});
+  }
+
+  /** The same, after {@code first}. */
+  static <T extends NativeResource> T announce(T resource, Runnable first) {
     try {
+      first.run();
       OBSERVERS.forEach(observer -> observer.accept(resource));
       return resource;
     } catch (RuntimeException | Error failure) {

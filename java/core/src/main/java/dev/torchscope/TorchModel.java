@@ -10,7 +10,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.function.LongFunction;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -18,7 +21,8 @@ import org.jspecify.annotations.Nullable;
  * inference. Load it once and share it between threads.
  *
  * <p>Calls run in eval and inference mode. They run concurrently, except that a method which
- * changes the model's own state runs alone. A model file is code: load only those that you trust.
+ * changes the model's own state, or an object that it is given, has that to itself. Such calls are
+ * served in order. A model file is code: load only those that you trust.
  *
  * <p>Loading throws {@link ModelLoadException} for a file or source that cannot be used, {@link
  * MemoryLimitException} if the weights pass the process limit, and {@link IllegalArgumentException}
@@ -133,18 +137,80 @@ public final class TorchModel implements NativeResource {
    * @throws IllegalStateException if the model, the scope or an argument is closed
    * @throws ModelExecutionException if the model throws
    * @throws MemoryLimitException if the call needs more than the scope or the process may have
-   * @throws DeadlineExceededException if the scope's timeout passes
-   * @throws CallCancelledException if the scope is closed during the call
+   * @throws DeadlineExceededException if the scope's timeout passes, or the call has waited so long
+   *     that it would
+   * @throws CallCancelledException if the scope is closed during the call, or the thread is
+   *     interrupted before or during it. The thread stays interrupted
    */
   public TorchValue call(TensorScope scope, String method, @Nullable Object @Nullable ... args) {
+    Recording recording = Recording.ofCall(name, method);
+    try {
+      if (Thread.currentThread().isInterrupted()) {
+        throw Call.interrupted();
+      }
+      Call call = new Call();
+      TorchValue result =
+          Decoder.result(call.await(start(call, false, scope, method, args)), scope);
+      recording.end(null);
+      return result;
+    } catch (RuntimeException failure) {
+      recording.end(failure);
+      throw failure;
+    }
+  }
+
+  /** Starts a call of {@code forward}. See {@link #callAsync}. */
+  public CompletableFuture<TorchValue> forwardAsync(
+      TensorScope scope, @Nullable Object @Nullable ... args) {
+    return callAsync(scope, "forward", args);
+  }
+
+  /**
+   * Starts a {@linkplain #call call}, and returns without waiting for it. Keep {@code scope} open
+   * until the result has been read. The model and the arguments may be closed at once.
+   *
+   * <p>Cancelling the future, completing it by other means or closing the scope stops the call.
+   * Cancelling a stage that depends on the future does not. A result that nobody takes is freed
+   * with the scope.
+   *
+   * <p>The future is completed on a virtual thread of its own, so its callbacks may block and may
+   * call the model again. It fails with what {@link #call} would throw, and with {@link
+   * OverloadedException} if the model's {@linkplain ModelOptions#withMaxQueued queue} is full.
+   */
+  public CompletableFuture<TorchValue> callAsync(
+      TensorScope scope, String method, @Nullable Object @Nullable ... args) {
+    Recording recording = Recording.ofCall(name, method);
+    try {
+      Call call = new Call();
+      return FutureResult.of(call, start(call, true, scope, method, args), scope, recording);
+    } catch (RuntimeException failure) {
+      recording.end(failure);
+      return CompletableFuture.failedFuture(failure);
+    }
+  }
+
+  private byte[] start(
+      Call call,
+      boolean isAsync,
+      TensorScope scope,
+      String method,
+      @Nullable Object @Nullable [] args) {
     try {
       long model = lifetime.requireOpen();
-      return Decoder.result(
-          Native.call(model, scope.requireOpen(), Encoder.request(method, Args.from(args))), scope);
+      return Native.call(
+          model, scope.requireOpen(), Encoder.request(method, Args.from(args)), call, isAsync);
     } finally {
       Reference.reachabilityFence(this);
       Reference.reachabilityFence(args);
     }
+  }
+
+  /**
+   * Returns the figures of this model's calls, with those of any other open model of the same name.
+   */
+  public CallMetrics metrics() {
+    return use(_ ->
+        CallMetrics.of(name).orElseThrow(() -> new IllegalStateException(this + " is closed.")));
   }
 
   /**
@@ -154,8 +220,10 @@ public final class TorchModel implements NativeResource {
    * @throws IllegalArgumentException if there is none; the message lists what there is
    */
   public TorchValue attribute(TensorScope scope, String path) {
-    return use(model ->
-        Decoder.result(Native.attribute(model, scope.requireOpen(), Text.utf8(path)), scope));
+    Call call = new Call();
+    byte[] reply =
+        use(model -> Native.attribute(model, scope.requireOpen(), Text.utf8(path), call));
+    return Decoder.result(call.await(reply), scope);
   }
 
   /** Returns the methods that can be called. */
@@ -190,9 +258,9 @@ public final class TorchModel implements NativeResource {
   }
 
   /**
-   * Closes this handle. Running calls finish, and the weights are freed when they and every scope
-   * that {@linkplain TensorScope#keep(TorchModel) keeps} the model have ended. This never blocks,
-   * and does nothing the second time.
+   * Closes this handle. Calls that have been made finish, and the weights are freed when they and
+   * every scope that {@linkplain TensorScope#keep(TorchModel) keeps} the model have ended. This
+   * never blocks, and does nothing the second time.
    */
   @Override
   public void close() {
@@ -221,21 +289,47 @@ public final class TorchModel implements NativeResource {
   }
 
   private static TorchModel open(String name, byte[] text, boolean isSource, ModelOptions options) {
+    Recording recording = Recording.ofLoad(name, options.device);
+    try {
+      long handle = offCarrier(() -> openHandle(name, text, isSource, options));
+      TorchModel model = new TorchModel(name, handle, null);
+      Sites.sample(handle, Long.MAX_VALUE);
+      Sites.announce(model, CallMetrics::announceLoad);
+      recording.end(null);
+      return model;
+    } catch (RuntimeException failure) {
+      recording.end(failure);
+      throw failure;
+    }
+  }
+
+  private static long openHandle(String name, byte[] text, boolean isSource, ModelOptions options) {
     Native.load();
-    boolean optimize = options.optimization == Optimization.AUTO;
-    boolean bfloat16 = options.precision == Precision.BFLOAT16;
-    long handle =
-        Native.openModel(
-            Text.utf8(name),
-            text,
-            isSource,
-            options.device.code,
-            optimize,
-            bfloat16,
-            options.trustsInputs);
-    TorchModel model = new TorchModel(name, handle, null);
-    Sites.sample(handle, Long.MAX_VALUE);
-    return Sites.announce(model);
+    return Native.openModel(
+        Text.utf8(name),
+        text,
+        isSource,
+        options.device.code,
+        options.optimization == Optimization.AUTO,
+        options.precision == Precision.BFLOAT16,
+        options.trustsInputs,
+        options.maxQueued);
+  }
+
+  /**
+   * A virtual thread would keep its carrier for the whole of a native method, so it waits for a
+   * platform thread.
+   */
+  private static long offCarrier(Supplier<Long> work) {
+    if (!Thread.currentThread().isVirtual()) {
+      return work.get();
+    }
+    try {
+      return CompletableFuture.supplyAsync(work, Thread.ofPlatform().name("torchscope-load")::start)
+          .join();
+    } catch (CompletionException wrapper) {
+      throw wrapper.getCause() instanceof RuntimeException failure ? failure : wrapper;
+    }
   }
 
   private static ModelLoadException unreadable(String name, IOException cause) {

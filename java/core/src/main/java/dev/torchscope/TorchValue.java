@@ -229,7 +229,8 @@ public final class TorchValue implements AutoCloseable {
     long handle = holding.requireOpen(node);
     if (node instanceof Node.ObjectLeaf object) {
       try {
-        return new Decoder(Native.fields(handle, object.number())).node();
+        Call call = new Call();
+        return new Decoder(call.await(Native.fields(handle, object.number(), call))).node();
       } finally {
         Reference.reachabilityFence(this);
       }

@@ -1,0 +1,112 @@
+//! Predicts a call's cost from earlier calls like it.
+
+use std::time::Duration;
+
+/// Until this many calls have completed, the next may still be much shorter than they were.
+const ENOUGH_CALLS: u32 = 3;
+
+/// What one call took.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// The processor time of all its threads.
+    pub work: Duration,
+    pub elapsed: Duration,
+    pub largest_block: usize,
+    /// If not, it failed or was stopped, and would have taken at least this much.
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Estimate {
+    completed: u32,
+    /// The range of recent calls' work. Each end moves toward the latest call.
+    least: Duration,
+    most: Duration,
+    /// Moving averages of the elapsed time and of its error, as TCP keeps for a round trip.
+    mean: Duration,
+    deviation: Duration,
+}
+
+impl Estimate {
+    /// For work that is known to be short.
+    pub fn of_trivial_work() -> Self {
+        Self { completed: ENOUGH_CALLS, ..Self::default() }
+    }
+
+    pub fn add(&mut self, Sample { work, elapsed, is_complete, .. }: Sample) {
+        if is_complete {
+            let raised = if self.completed == 0 { work } else { self.least + self.least / 8 };
+            (self.least, self.most) = (work.min(raised), work.max(self.most / 2));
+            self.completed = self.completed.saturating_add(1);
+        } else {
+            self.raise_most(work);
+        }
+        if self.mean.is_zero() {
+            self.mean = elapsed;
+        } else if is_complete || elapsed > self.mean {
+            self.deviation = (3 * self.deviation + elapsed.abs_diff(self.mean)) / 4;
+            self.mean = (3 * self.mean + elapsed) / 4;
+        }
+    }
+
+    /// Notes that a call which is still running has done this much work.
+    pub fn raise_most(&mut self, work: Duration) {
+        self.most = self.most.max(work);
+    }
+
+    pub fn least_work(&self) -> Duration {
+        if self.completed < ENOUGH_CALLS { Duration::ZERO } else { self.least }
+    }
+
+    pub fn most_work(&self) -> Duration {
+        if self.completed == 0 { Duration::MAX } else { self.most }
+    }
+
+    /// The time within which most calls end, under the load that recent ones met. Zero if none has run.
+    pub fn usual_time(&self) -> Duration {
+        self.mean + (4 * self.deviation).clamp(self.mean / 8, self.mean)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(calls: impl IntoIterator<Item = (u64, bool)>) -> Estimate {
+        let mut estimate = Estimate::default();
+        for (millis, is_complete) in calls {
+            let time = Duration::from_millis(millis);
+            estimate.add(Sample { work: time, elapsed: time, largest_block: 0, is_complete });
+        }
+        estimate
+    }
+
+    fn range(estimate: Estimate) -> [u128; 2] {
+        [estimate.least_work(), estimate.most_work()].map(|work| work.as_millis())
+    }
+
+    #[test]
+    fn a_cost_is_anything_until_calls_complete() {
+        assert_eq!(range(after([(50, false)])), [0, Duration::MAX.as_millis()]);
+        assert_eq!(range(after([(80, true)])), [0, 80]);
+        assert_eq!(range(after([(80, true); 3])), [80, 80]);
+    }
+
+    #[test]
+    fn the_range_covers_a_mix_and_forgets_an_outlier() {
+        assert_eq!(range(after([(8, true), (800, true), (8, true)])), [8, 400]);
+        assert_eq!(range(after([(800, true)].into_iter().chain([(8, true); 7]))), [8, 8]);
+    }
+
+    #[test]
+    fn the_usual_time_has_a_margin_that_follows_the_noise() {
+        assert_eq!(after([(80, true); 9]).usual_time().as_millis(), 90);
+        assert_eq!(after([(80, true), (120, true)]).usual_time().as_millis(), 90 + 40);
+    }
+
+    #[test]
+    fn a_call_that_was_cut_short_can_only_raise_the_usual_time() {
+        assert_eq!(after([(80, true), (1, false)]).usual_time().as_millis(), 90);
+        assert_eq!(after([(80, true), (120, false)]).usual_time().as_millis(), 130);
+    }
+}

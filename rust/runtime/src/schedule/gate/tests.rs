@@ -1,0 +1,181 @@
+use torchscope_memory::Limits;
+use torchscope_model::Sample;
+
+use super::*;
+use crate::schedule::job::Run;
+
+const TWO: Threads = Threads { processors: 2, team_size: 2, team_is_fixed: false };
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// The estimate after calls of these lengths.
+fn cost(calls: &[u64]) -> Cost {
+    let cost = Cost::default();
+    for &length in calls {
+        let time = millis(length);
+        cost.lock().add(Sample { work: time, elapsed: time, largest_block: 0, is_complete: true });
+    }
+    cost
+}
+
+fn job(cost: &Cost) -> Job {
+    Job {
+        id: JobId::next(),
+        device: Device::CPU,
+        limits: Arc::default(),
+        cost: cost.clone(),
+        arrival: None,
+        is_blocked: false,
+        is_restartable: true,
+        was_tried: false,
+        work: Box::new(|_| Run::Preempted),
+        on_end: Box::new(drop),
+    }
+}
+
+fn unrestartable(cost: &Cost) -> Job {
+    Job { is_restartable: false, ..job(cost) }
+}
+
+/// A gate with a clock of its own.
+struct Simulation {
+    gate: Gate,
+    threads: Threads,
+    now: Instant,
+    refusals: Vec<Refusal>,
+}
+
+impl Simulation {
+    fn new(device: Device, threads: Threads) -> Self {
+        Self { gate: Gate::new(device), threads, now: Instant::now(), refusals: Vec::new() }
+    }
+
+    fn after(&mut self, time: u64) -> Vec<Start> {
+        self.now += millis(time);
+        let mut refuse = |_, refusal| self.refusals.push(refusal);
+        std::iter::from_fn(|| self.gate.next_start(self.threads, self.now, &mut refuse)).collect()
+    }
+
+    fn submit(&mut self, job: Job) -> Option<Start> {
+        self.gate.enqueue(job, self.now);
+        self.after(0).pop()
+    }
+
+    /// How many of `count` such jobs start at once.
+    fn submit_many(&mut self, count: usize, make: impl Fn() -> Job) -> usize {
+        (0..count).filter_map(|_| self.submit(make())).count()
+    }
+
+    fn with_timeout(&self, timeout: u64, job: Job) -> Job {
+        Job { limits: Limits::new(Some(self.now + millis(timeout)), Vec::new()).into(), ..job }
+    }
+}
+
+#[test]
+fn a_short_call_passes_any_number_of_others() {
+    let mut cpu = Simulation::new(Device::CPU, TWO);
+    for _ in 0..20 {
+        for lengths in [&[][..], &[50; 3], &[900; 3]] {
+            cpu.submit_many(1, || job(&cost(lengths)));
+            cpu.submit_many(1, || unrestartable(&cost(lengths)));
+        }
+        cpu.after(1000);
+    }
+    assert_eq!(cpu.gate.running().count(), 5);
+    assert!(cpu.submit(job(&cost(&[1; 3]))).is_some());
+}
+
+#[test]
+fn a_call_of_unknown_cost_gets_one_trial_when_it_would_wait() {
+    let (mut cpu, unknown) = (Simulation::new(Device::CPU, TWO), cost(&[]));
+    let [first, second, third] = [(); 3].map(|()| cpu.submit(job(&unknown)).unwrap());
+    assert_eq!(
+        [&first, &second, &third].map(|start| start.attempt.quantum),
+        [None, None, Some(LEAST_TRIAL)]
+    );
+
+    let (tried, later) = (third.job.id, job(&cost(&[900; 3])));
+    cpu.gate.release(third.slot, cpu.now);
+    assert!(cpu.submit(later).is_none() && cpu.submit(third.job).is_none());
+    cpu.gate.release(first.slot, cpu.now);
+    assert_eq!(cpu.after(1).iter().map(|start| start.job.id).collect::<Vec<_>>(), [tried]);
+}
+
+#[test]
+fn only_calls_that_may_be_short_are_tried() {
+    for (lengths, started) in
+        [(&[900; 3][..], 2), (&[900, 900, 1, 900], 3), (&[900, 900, 50, 900], 2)]
+    {
+        let (mut cpu, cost) = (Simulation::new(Device::CPU, TWO), cost(lengths));
+        assert_eq!(cpu.submit_many(9, || job(&cost)), started);
+    }
+}
+
+#[test]
+fn an_unknown_call_that_cannot_restart_passes_those_of_other_methods() {
+    let (mut cpu, busy) = (Simulation::new(Device::CPU, TWO), cost(&[]));
+    assert_eq!(cpu.submit_many(20, || unrestartable(&busy)), 2);
+    assert_eq!(cpu.submit(unrestartable(&cost(&[]))).unwrap().attempt.quantum, None);
+}
+
+#[test]
+fn calls_that_overrun_leave_the_short_lane_with_those_that_wait_like_them() {
+    let (mut cpu, surprising) = (Simulation::new(Device::CPU, TWO), cost(&[1; 3]));
+    assert_eq!(cpu.submit_many(20, || unrestartable(&surprising)), 2);
+    let short = job(&cost(&[1; 3]));
+    let id = short.id;
+    assert!(cpu.submit(short).is_none());
+    assert_eq!(cpu.gate.next_event(), Some(cpu.now + millis(10)));
+    assert_eq!(cpu.after(10).iter().map(|start| start.job.id).collect::<Vec<_>>(), [id]);
+}
+
+#[test]
+fn a_waiting_call_is_refused_once_too_little_time_is_left() {
+    let (mut cpu, cost) = (Simulation::new(Device::CPU, TWO), cost(&[80; 3]));
+    cpu.submit_many(2, || job(&cost));
+    assert!(cpu.submit(cpu.with_timeout(500, job(&cost))).is_none());
+    assert_eq!(cpu.gate.next_event(), Some(cpu.now + millis(410)));
+    cpu.after(409);
+    assert_eq!(cpu.refusals, []);
+    cpu.after(1);
+    assert_eq!(cpu.refusals, [Refusal::TooLate { usual: millis(90) }]);
+}
+
+#[test]
+fn a_call_that_need_not_wait_runs_whatever_its_estimate() {
+    let mut cpu = Simulation::new(Device::CPU, TWO);
+    assert!(cpu.submit(cpu.with_timeout(10, job(&cost(&[80; 3])))).is_some());
+}
+
+#[test]
+fn a_blocked_call_takes_no_slot_and_still_meets_its_deadline() {
+    let mut cpu = Simulation::new(Device::CPU, TWO);
+    assert!(
+        cpu.submit(cpu.with_timeout(10, Job { is_blocked: true, ..job(&cost(&[])) })).is_none()
+    );
+    cpu.after(10);
+    assert_eq!(cpu.refusals, [Refusal::Deadline]);
+}
+
+#[test]
+fn a_gpu_runs_four_calls_whatever_the_processors() {
+    for processors in [1, 64] {
+        let mut gpu = Simulation::new(Device(1), Threads { processors, ..TWO });
+        assert_eq!(gpu.submit_many(9, || job(&cost(&[]))), 4);
+    }
+}
+
+#[test]
+fn teams_shrink_with_demand_unless_they_are_fixed() {
+    let (eight, cost) =
+        (Threads { processors: 8, team_size: 8, team_is_fixed: false }, cost(&[50; 3]));
+    let mut cpu = Simulation::new(Device::CPU, eight);
+    assert_eq!(
+        [(); 5].map(|()| cpu.submit(job(&cost)).unwrap().attempt.team_size),
+        [8, 4, 2, 2, 1]
+    );
+    let mut cpu = Simulation::new(Device::CPU, Threads { team_is_fixed: true, ..eight });
+    assert_eq!([(); 2].map(|()| cpu.submit(job(&cost)).unwrap().attempt.team_size), [8, 8]);
+}
