@@ -1,10 +1,14 @@
 package dev.torchscope.micrometer;
 
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import dev.torchscope.ModelOptions;
 import dev.torchscope.TensorScope;
+import dev.torchscope.TorchModel;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import java.util.List;
 import org.junit.jupiter.api.Test;
 
 class NativeMemoryMetricsTest {
@@ -23,6 +27,38 @@ class NativeMemoryMetricsTest {
     }
     assertThat(gauge("memory.outstanding")).isZero();
     assertThat(gauge("memory.peak")).isEqualTo(4000);
+  }
+
+  @Test
+  void eachOpenModelHasMetersWithItsNameAsATag() {
+    String name = "a,b=\"c\"\n${d}";
+    String source = "def forward(self, n: int): return 1 // n";
+    try (NativeMemoryMetrics metrics = new NativeMemoryMetrics()) {
+      metrics.bindTo(registry);
+      try (TorchModel model = TorchModel.compile(source, ModelOptions.defaults().withName(name));
+          TensorScope scope = TensorScope.open()) {
+        System.gc();
+        List.of(1, 1, 0).forEach(n -> model.forwardAsync(scope, n).handle((_, _) -> n).join());
+        assertThat(List.of("succeeded", "failed", "refused"))
+            .map(outcome ->
+                registry
+                    .get("torchscope.calls." + outcome)
+                    .tag("model", name)
+                    .functionCounter()
+                    .count())
+            .containsExactly(2.0, 1.0, 0.0);
+        assertThat(List.of(gauge("calls.queued"), gauge("calls.running"))).containsOnly(0.0);
+        assertThat(List.of("wait", "run"))
+            .map(verb ->
+                registry.get("torchscope.calls." + verb).functionTimer().totalTime(NANOSECONDS))
+            .containsExactly(
+                (double) model.metrics().waitingNanos(), (double) model.metrics().runningNanos());
+      }
+      TorchModel.compile(source).close();
+      assertThat(registry.find("torchscope.calls.queued").gauges())
+          .map(gauge -> gauge.getId().getTag("model"))
+          .containsExactly("compiled");
+    }
   }
 
   private double gauge(String name) {
