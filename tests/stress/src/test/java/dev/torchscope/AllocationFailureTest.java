@@ -9,7 +9,9 @@ import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Jvm;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Objects;
 import java.util.function.Function;
+import java.util.stream.Stream;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -60,6 +62,27 @@ class AllocationFailureTest extends Balanced {
     Case reference = Case.of(Fixtures.path(name)).get(0);
     failEachOf(model, reference::arguments);
     reference.verify(model, Case.TOLERANCE);
+  }
+
+  @Test
+  void ofOneAmongManyAsynchronousCalls() {
+    TorchModel model = load(Fixtures.IMAGE_SERVICE);
+    failEach(
+        () -> {
+          try (TensorScope request = TensorScope.open()) {
+            Tensor image = request.zeros(DType.FLOAT32, 1, 4, 9, 7);
+            List<Throwable> failures =
+                Stream.generate(() -> model.forwardAsync(request, image)).limit(5).toList().stream()
+                    .map(call -> call.handle((_, failure) -> failure).join())
+                    .filter(Objects::nonNull)
+                    .toList();
+            assertThat(failures).hasSizeLessThan(2);
+            for (Throwable failure : failures) {
+              throw failure;
+            }
+          }
+        },
+        () -> assertThat(NativeMemory.outstandingBytes()).isEqualTo(model.bytes()));
   }
 
   @Test

@@ -3,6 +3,7 @@ package dev.torchscope.stress;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.CallCancelledException;
+import dev.torchscope.CallMetrics;
 import dev.torchscope.DType;
 import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
@@ -14,13 +15,16 @@ import dev.torchscope.support.Threads;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReferenceArray;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
-/** Eight threads use, keep and close each other's scopes, tensors and models at random. */
+/** Eight threads use, keep and close each other's scopes, tensors, models and futures at random. */
 class ChaosTest {
   private static final int SLOTS = 8;
   private static final String SOURCE =
@@ -36,6 +40,8 @@ class ChaosTest {
   private final AtomicReferenceArray<TensorScope> scopes = new AtomicReferenceArray<>(SLOTS);
   private final AtomicReferenceArray<Tensor> tensors = new AtomicReferenceArray<>(SLOTS);
   private final AtomicReferenceArray<TorchModel> models = new AtomicReferenceArray<>(SLOTS);
+  private final AtomicReferenceArray<Future<?>> latest = new AtomicReferenceArray<>(SLOTS);
+  private final AtomicInteger incomplete = new AtomicInteger();
   private final Map<String, LongAdder> outcomes = new ConcurrentHashMap<>();
 
   @Test
@@ -45,6 +51,7 @@ class ChaosTest {
         scopes.set(slot, TensorScope.open());
         tensors.set(slot, scopes.get(slot).scalar(7f));
         models.set(slot, scopes.get(slot).keep(stateless));
+        latest.set(slot, new CompletableFuture<>());
       }
       Threads.run(
           8,
@@ -57,9 +64,17 @@ class ChaosTest {
       scopes.get(slot).close();
       models.get(slot).close();
     }
+    Balanced.await(() -> incomplete.get() == 0);
+    // A call outlives its cancelled future until its next check.
+    Balanced.await(() -> CallMetrics.all().isEmpty());
     Balanced.assertEmpty();
     assertThat(outcomes)
-        .containsOnlyKeys("done", "IllegalStateException", "CallCancelledException");
+        .containsOnlyKeys(
+            "done",
+            "completed",
+            "IllegalStateException",
+            "CallCancelledException",
+            "CancellationException");
     assertThat(outcomes.get("done").sum()).isGreaterThan(300_000);
   }
 
@@ -70,7 +85,23 @@ class ChaosTest {
     } catch (IllegalStateException | CallCancelledException documented) {
       outcome = documented.getClass().getSimpleName();
     }
-    outcomes.computeIfAbsent(outcome, key -> new LongAdder()).increment();
+    count(outcome);
+  }
+
+  private void count(String outcome) {
+    outcomes.computeIfAbsent(outcome, _ -> new LongAdder()).increment();
+  }
+
+  private Future<?> watch(CompletableFuture<TorchValue> call) {
+    incomplete.incrementAndGet();
+    var _ =
+        call.thenAccept(
+                result -> assertThat(result.get(0).asTensor().toFloatArray()).containsOnly(7))
+            .whenComplete((_, failure) -> {
+              count(failure == null ? "completed" : failure.getCause().getClass().getSimpleName());
+              incomplete.decrementAndGet();
+            });
+    return call;
   }
 
   private void act(Random random, TorchModel shared) {
@@ -78,7 +109,7 @@ class ChaosTest {
     Tensor tensor = tensors.get(random.nextInt(SLOTS));
     TorchModel model = models.get(random.nextInt(SLOTS));
     int slot = random.nextInt(SLOTS);
-    switch (random.nextInt(20)) {
+    switch (random.nextInt(23)) {
       case 0 ->
           scopes
               .getAndSet(slot, random.nextInt(4) == 0 ? scope.child() : TensorScope.open())
@@ -105,6 +136,11 @@ class ChaosTest {
                       ? NativeMemory.report().scopedBytes()
                       : NativeMemory.openHandles())
               .isNotNegative();
+      case 15, 16 ->
+          latest.set(
+              slot,
+              watch(model.callAsync(scope, random.nextInt(20) == 0 ? "slow" : "forward", tensor)));
+      case 17 -> latest.get(slot).cancel(true);
       default -> assertThat(tensor.toFloatArray()).containsOnly(7);
     }
   }

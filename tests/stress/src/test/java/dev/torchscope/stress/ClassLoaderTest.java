@@ -7,6 +7,7 @@ import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.TorchValue;
 import dev.torchscope.support.Balanced;
 import java.io.IOException;
 import java.lang.ref.WeakReference;
@@ -30,6 +31,7 @@ class ClassLoaderTest extends Balanced {
       try (TorchModel model =
           TorchModel.compile("def forward(self, x, n: int): return x + 1 // n")) {
         Tensor input = scope.tensor(FloatBuffer.allocate(1000));
+        model.forwardAsync(scope, input, 1).thenAccept(TorchValue::close).join();
         model.forward(scope, input, 1).close();
         model.forward(scope, input, 0);
         throw new AssertionError("Dividing by zero should have failed");

@@ -3,6 +3,7 @@ package dev.torchscope.stress;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.DType;
+import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Balanced;
@@ -14,6 +15,7 @@ import java.util.Map;
 import java.util.Random;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
@@ -46,6 +48,11 @@ class ExitTest {
     repeat(scope ->
         images.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 20 + System.nanoTime() % 100, 64)));
     repeat(scope -> images.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 400, 400)));
+    repeat(scope -> {
+      Tensor image = scope.zeros(DType.FLOAT32, 1, 4, 32, 32);
+      // Closing the scope cancels all but the first, which are running or waiting.
+      Stream.generate(() -> images.forwardAsync(scope, image)).limit(10).toList().getFirst().join();
+    });
     repeat(scope -> tiny.forward(scope, scope.zeros(DType.FLOAT32, 1, 64)));
     repeat(scope -> Fixtures.load("architectures/residual-scripted.pt").close());
     Thread.sleep(1L << new Random(Long.parseLong(args[1]) * 7919).nextInt(9));
