@@ -74,7 +74,7 @@ tasks.register<JavaExec>("bench") {
 
 tasks.register<JavaExec>("benchWide") {
     description = "Compares Optimization.AUTO with NONE on many architectures. -Ponly=REGEX picks models."
-    dependsOn(":exportArchitectures")
+    dependsOn(":exportArchitectures", ":exportRealPrograms")
     mainClass = "dev.torchscope.bench.WideTable"
 }
 
@@ -82,6 +82,12 @@ tasks.register<JavaExec>("benchNeighbour") {
     description = "Times calls beside one busy Java thread."
     dependsOn(":exportPeers")
     mainClass = "dev.torchscope.bench.NeighbourTable"
+}
+
+tasks.register<JavaExec>("benchServing") {
+    description = "Measures overload, virtual threads and fairness. -Ponly=overload|virtual|short picks rows."
+    dependsOn(":exportRealModels")
+    mainClass = "dev.torchscope.bench.ServingTable"
 }
 
 tasks.register<JavaExec>("benchApi") {

@@ -30,13 +30,13 @@ public final class NeighbourTable {
           time(call, idle);
           besideABusyThread(() -> time(call, beside));
         }
-        double usual = percentile(idle, 50);
+        double usual = Turns.percentile(idle, 50);
         System.out.printf(
             "| %s | %s | %s | %s |%n",
             workload.title(),
             PeerTable.time(usual),
-            PeerTable.ratio(percentile(beside, 50) / usual),
-            PeerTable.ratio(percentile(beside, 90) / usual));
+            PeerTable.ratio(Turns.percentile(beside, 50) / usual),
+            PeerTable.ratio(Turns.percentile(beside, 90) / usual));
       }
     }
   }
@@ -62,9 +62,5 @@ public final class NeighbourTable {
       call.run();
       nanos.add(System.nanoTime() - before);
     }
-  }
-
-  private static double percentile(List<Long> nanos, int percent) {
-    return nanos.stream().sorted().toList().get(nanos.size() * percent / 100);
   }
 }

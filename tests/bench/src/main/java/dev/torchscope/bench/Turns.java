@@ -1,6 +1,7 @@
 package dev.torchscope.bench;
 
 import java.util.Arrays;
+import java.util.List;
 
 /**
  * Times two pieces of work in turns, for differences that are smaller than the machine's drift
@@ -28,6 +29,10 @@ final class Turns {
         PeerTable.time(median(firstNanos)),
         PeerTable.time(median(secondNanos)),
         PeerTable.ratio(median(ratios)));
+  }
+
+  static double percentile(List<Long> nanos, int percent) {
+    return nanos.stream().sorted().toList().get((nanos.size() - 1) * percent / 100);
   }
 
   private static double time(Runnable work) {
