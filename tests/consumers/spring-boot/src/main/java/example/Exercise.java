@@ -47,17 +47,18 @@ class Exercise implements CommandLineRunner {
     Assert.state(
         post(client, 1).retrieve().body(byte[].class)[0] == (byte) 255,
         "The model was not swapped");
-    String metric =
-        client
-            .get()
-            .uri("/actuator/metrics/torchscope.memory.scoped")
-            .retrieve()
-            .body(String.class);
-    Assert.state(metric.contains("\"value\":0.0"), metric);
+    expectMetric(client, "torchscope.memory.scoped", 0);
+    // Two for each request that was answered, and one for the oversized image.
+    expectMetric(client, "torchscope.calls.succeeded?tag=model:pixels", 2 * 201 + 1);
 
     application.close();
     Assert.state(NativeMemory.outstandingBytes() == 0, NativeMemory.report()::toString);
     System.out.println("200 requests and a swap; 0 bytes outstanding");
+  }
+
+  private static void expectMetric(RestClient client, String name, double value) {
+    String metric = client.get().uri("/actuator/metrics/" + name).retrieve().body(String.class);
+    Assert.state(metric.contains("\"value\":" + value), metric);
   }
 
   private static RestClient.RequestHeadersSpec<?> post(RestClient client, int side) {

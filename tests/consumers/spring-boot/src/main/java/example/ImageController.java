@@ -1,8 +1,10 @@
 package example;
 
 import dev.torchscope.DType;
+import dev.torchscope.DeadlineExceededException;
 import dev.torchscope.MemoryLimitException;
 import dev.torchscope.ModelHolder;
+import dev.torchscope.ModelOptions;
 import dev.torchscope.ScopeOptions;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
@@ -32,13 +34,16 @@ class ImageController implements AutoCloseable {
               return image.permute(2, 0, 1).unsqueeze(0).float() / 255
           def to_bytes(self, batch):
               return (batch[0] * 255).round().clamp(0, 255).to(torch.uint8).permute(1, 2, 0)
-          """);
+          """,
+          ModelOptions.defaults().withName("pixels"));
 
   ImageController(ModelHolder model) {
     this.model = model;
   }
 
-  /** Takes and returns RGBA bytes. */
+  /**
+   * Takes and returns RGBA bytes. Its virtual thread frees its carrier while a call waits or runs.
+   */
   @PostMapping("/enhance")
   byte[] enhance(@RequestBody byte[] image, @RequestParam int height, @RequestParam int width) {
     try (TensorScope scope = TensorScope.open(REQUEST)) {
@@ -53,6 +58,11 @@ class ImageController implements AutoCloseable {
   ProblemDetail tooLarge(MemoryLimitException refusal) {
     return ProblemDetail.forStatusAndDetail(
         HttpStatus.CONTENT_TOO_LARGE, "The image is too large.");
+  }
+
+  @ExceptionHandler
+  ProblemDetail overloaded(DeadlineExceededException refusal) {
+    return ProblemDetail.forStatusAndDetail(HttpStatus.SERVICE_UNAVAILABLE, "Try again later.");
   }
 
   @Override
