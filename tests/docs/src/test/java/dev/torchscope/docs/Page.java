@@ -22,6 +22,7 @@ record Page(Path file) {
       import java.nio.file.Path;
       import java.time.Duration;
       import java.util.*;
+      import java.util.concurrent.*;
       import org.bytedeco.javacpp.PointerScope;
       import org.bytedeco.pytorch.IValue;
       import org.bytedeco.pytorch.IValueVector;
