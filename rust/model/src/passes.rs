@@ -63,6 +63,8 @@ pub(crate) struct Prepared {
     pub effects: Effects,
     /// One for each region that the graph has left to them.
     pub plans: Vec<Plan>,
+    /// If one plan is the whole method: where its inputs are among the method's.
+    pub sole_plan_inputs: Option<Vec<usize>>,
     /// Where it differs from the one in the method's schema.
     pub result_type: Option<String>,
 }
@@ -104,7 +106,10 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
             nesting::note_inputs(graph.body())?;
         }
         let effects = Effects::of(&graph, module, true)?;
-        methods.push((function, Prepared { graph, effects, plans: Vec::new(), result_type }));
+        methods.push((
+            function,
+            Prepared { graph, effects, plans: Vec::new(), sole_plan_inputs: None, result_type },
+        ));
     }
     let mut prepared: Vec<_> = methods.iter_mut().map(|(_, prepared)| prepared).collect();
     if prepared.iter().any(|method| method.effects.may_assign("training")) {
@@ -154,6 +159,8 @@ fn optimize(
     for ((_, method), regions) in methods.iter_mut().zip(regions) {
         let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));
         method.plans = plans.collect::<Result<_>>()?;
+        method.sole_plan_inputs =
+            regions::sole_plan_inputs(&method.graph).filter(|_| method.plans.len() == 1);
     }
     Ok(packed)
 }

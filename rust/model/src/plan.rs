@@ -87,12 +87,30 @@ impl Plan {
         Ok(Self { constants, attributes, inputs: graph.inputs, steps, outputs: graph.outputs })
     }
 
+    /// Replaces the whole stack with the outputs. `positions` says where on it the inputs are.
+    pub fn run_alone(&self, stack: &mut Stack, positions: &[usize]) -> Result<()> {
+        let Some(context) = context(runtime::team_size()) else {
+            bail!(Internal, "a plan has no kernels")
+        };
+        let mut frame = Frame::new(&self.constants, &context);
+        while let Some(value) = stack.pop() {
+            if let Some(input) = positions.iter().position(|&position| position == stack.len()) {
+                frame.variables[self.inputs[input].0] = Some(value.into());
+            }
+        }
+        self.run_frame(frame, stack)
+    }
+
     /// Replaces the inputs at the top of the stack with the outputs.
     fn run(&self, stack: &mut Stack, context: &Context) -> Result<()> {
         let mut frame = Frame::new(&self.constants, context);
         for slot in self.inputs.iter().rev() {
             frame.variables[slot.0] = stack.pop().map(Item::from);
         }
+        self.run_frame(frame, stack)
+    }
+
+    fn run_frame(&self, mut frame: Frame, stack: &mut Stack) -> Result<()> {
         for (slot, tensor) in &self.attributes {
             frame.variables[slot.0] = Some(Value::from(tensor).into());
         }

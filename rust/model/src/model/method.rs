@@ -31,7 +31,15 @@ pub struct Method {
 }
 
 enum Body {
-    Script { executable: Executable, plans: Arc<[Plan]> },
+    Script {
+        executable: Executable,
+        plans: Arc<[Plan]>,
+    },
+    /// A method that needs no interpreter, with the positions of its plan's inputs among its own.
+    Plan {
+        plan: Box<Plan>,
+        inputs: Vec<usize>,
+    },
     Package(Package),
 }
 
@@ -45,7 +53,7 @@ pub struct Parameter {
 impl Method {
     pub(crate) fn new(
         function: &Function,
-        prepared: Prepared,
+        mut prepared: Prepared,
         placement: Placement,
     ) -> Result<Self> {
         let schema = function.schema()?;
@@ -65,9 +73,12 @@ impl Method {
             ),
             placement,
             return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
-            body: Body::Script {
-                executable: prepared.graph.emit(function.name())?,
-                plans: prepared.plans.into(),
+            body: match prepared.sole_plan_inputs {
+                Some(inputs) => Body::Plan { plan: prepared.plans.remove(0).into(), inputs },
+                None => Body::Script {
+                    executable: prepared.graph.emit(function.name())?,
+                    plans: prepared.plans.into(),
+                },
             },
             signature: None,
         })
@@ -118,19 +129,13 @@ impl Method {
 
     pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
         let (outcome, growth) = overhead::metered(self.writes_state(), || {
-            let outcome = cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| {
-                match (&self.body, &self.signature) {
-                    (Body::Script { executable, plans }, signature) => {
-                        let run =
-                            |stack: &mut Stack| plan::with_plans(plans, || executable.run(stack));
-                        match signature {
-                            Some(signature) => signature.call(stack, run),
-                            None => run(stack),
-                        }
-                    }
-                    (Body::Package(package), _) => package.run(stack),
-                }
-            });
+            let outcome =
+                cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| match &self
+                    .signature
+                {
+                    Some(signature) => signature.call(stack, |stack| self.body.run(stack)),
+                    None => self.body.run(stack),
+                });
             passes::end_call();
             outcome
         });
@@ -138,6 +143,17 @@ impl Method {
             state.note_growth(growth);
         }
         outcome.map(|()| stack).map_err(|error| self.explain(error))
+    }
+}
+
+impl Body {
+    /// Leaves the result as the only value on the stack.
+    fn run(&self, stack: &mut Stack) -> Result<()> {
+        match self {
+            Self::Script { executable, plans } => plan::with_plans(plans, || executable.run(stack)),
+            Self::Plan { plan, inputs } => plan.run_alone(stack, inputs),
+            Self::Package(package) => package.run(stack),
+        }
     }
 }
 

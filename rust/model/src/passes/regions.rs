@@ -194,3 +194,17 @@ fn unchanging(value: &GraphValue, is_constant: bool) -> Result<Option<Value>> {
         _ => true,
     }))
 }
+
+/// If a graph does nothing but run its one plan and return the result: the positions of the plan's inputs among its own.
+pub(super) fn sole_plan_inputs(graph: &Graph) -> Option<Vec<usize>> {
+    let body = graph.body();
+    let mut nodes = body
+        .exit()
+        .followers()
+        .filter(|node| !matches!(node.kind(), "prim::Param" | "prim::Constant"));
+    let node =
+        nodes.next().filter(|node| node.kind() == RUN_PLAN.kind && nodes.next().is_none())?;
+    node.outputs().eq(body.exit().inputs()).then_some(())?;
+    let operands = node.inputs().take(node.inputs().count() - 1);
+    operands.map(|operand| body.inputs().position(|input| input == operand)).collect()
+}
