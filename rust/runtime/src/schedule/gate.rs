@@ -21,6 +21,8 @@ const LONG_WORK: Duration = Duration::from_millis(300);
 /// Calls of one size whose costs differ by this factor depend on their values.
 const WIDE_RANGE: u32 = 8;
 const LEAST_TRIAL: Quantum = Quantum { time: Duration::from_millis(2), block: 4 << 20 };
+/// Late calls are refused together, at most this long after their time, to spare the timer a wake-up for each.
+const REFUSAL_DELAY: Duration = Duration::from_millis(4);
 /// Enough for one call's kernels to fill the gaps between another's. Each further call would add a
 /// stream's cache, a cuBLAS workspace and a thread's cuDNN plans.
 const CALLS_PER_GPU: usize = 4;
@@ -121,7 +123,9 @@ impl Gate {
                 Some((lane, self.queue.head(lane).filter(|_| self.has_room(lane, threads))?))
             };
             let Some((lane, job)) = Lane::ALL.into_iter().find_map(open_head) else {
-                self.refuse_late(now, refuse);
+                if self.next_refusal().is_some_and(|time| time <= now) {
+                    self.refuse_late(now, refuse);
+                }
                 return None;
             };
             // Calls that ended while it waited may have shown what it costs.
@@ -147,7 +151,7 @@ impl Gate {
     pub fn next_event(&self) -> Option<Instant> {
         let is_wanted = self.queue.runnable() > 0 && !self.device.is_cuda();
         let overruns = self.running().filter(|_| is_wanted).filter_map(Running::overrun);
-        overruns.map(|(time, ..)| time).chain(self.queue.most_urgent().map(|(time, _)| time)).min()
+        overruns.map(|(time, ..)| time).chain(self.next_refusal()).min()
     }
 
     pub fn is_running(&self) -> bool {
@@ -256,6 +260,10 @@ impl Gate {
         }
         is_past(self.latest_start(job, estimate))
             .then(|| Refusal::TooLate { usual: estimate.usual_time() })
+    }
+
+    fn next_refusal(&self) -> Option<Instant> {
+        self.queue.most_urgent().and_then(|(time, _)| time.checked_add(REFUSAL_DELAY))
     }
 
     fn refuse_late(&mut self, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) {

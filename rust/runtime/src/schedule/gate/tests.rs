@@ -136,8 +136,8 @@ fn a_waiting_call_is_refused_once_too_little_time_is_left() {
     let (mut cpu, cost) = (Simulation::new(Device::CPU, TWO), cost(&[80; 3]));
     cpu.submit_many(2, || job(&cost));
     assert!(cpu.submit(cpu.with_timeout(500, job(&cost))).is_none());
-    assert_eq!(cpu.gate.next_event(), Some(cpu.now + millis(410)));
-    cpu.after(409);
+    assert_eq!(cpu.gate.next_event(), Some(cpu.now + millis(410) + REFUSAL_DELAY));
+    cpu.after(413);
     assert_eq!(cpu.refusals, []);
     cpu.after(1);
     assert_eq!(cpu.refusals, [Refusal::TooLate { usual: millis(90) }]);
@@ -155,7 +155,7 @@ fn a_blocked_call_takes_no_slot_and_still_meets_its_deadline() {
     assert!(
         cpu.submit(cpu.with_timeout(10, Job { is_blocked: true, ..job(&cost(&[])) })).is_none()
     );
-    cpu.after(10);
+    cpu.after(14);
     assert_eq!(cpu.refusals, [Refusal::Deadline]);
 }
 

@@ -82,7 +82,12 @@ public final class ServingTable {
                 1,
                 () -> {
                   for (long due = System.nanoTime(); callers.isOpen(); due += gap) {
-                    LockSupport.parkNanos(due - System.nanoTime());
+                    if (due > System.nanoTime()) {
+                      // Waking for each request would take a share of the processors that is not
+                      // the service's.
+                      LockSupport.parkNanos(
+                          Math.max(due - System.nanoTime(), MILLISECONDS.toNanos(5)));
+                    }
                     callers.threads.execute(() -> call(TIMED));
                   }
                 });
