@@ -67,6 +67,8 @@ struct Running {
     lane: Lane,
     since: Instant,
     cost: Cost,
+    /// The work that it is known to take, from the lanes that it has outgrown.
+    least_work: Duration,
 }
 
 impl Running {
@@ -107,7 +109,12 @@ impl Gate {
     }
 
     pub fn release(&mut self, slot: usize, now: Instant) {
-        self.slots[slot] = Slot::Idle { since: now };
+        let old = std::mem::replace(&mut self.slots[slot], Slot::Idle { since: now });
+        // One call at a time has a spare permit. Those like it can now use what it has shown, or the permit.
+        if let Slot::Taken(Running { lane: Lane::Spare, cost, .. }) = old {
+            let alike = self.queue.take_all(|job| Arc::ptr_eq(&job.cost, &cost));
+            alike.into_iter().for_each(|job| self.enqueue(job, now));
+        }
     }
 
     /// Gives a slot to the next job that can start. Those that it is too late for go to `refuse`.
@@ -130,14 +137,19 @@ impl Gate {
             };
             // Calls that ended while it waited may have shown what it costs.
             let (id, estimate) = (job.id, *job.cost.lock());
-            if lane >= Lane::Trial && !self.has_second_chance(job, estimate, lane) {
+            let is_alike = |other: &Running| Arc::ptr_eq(&other.cost, &job.cost);
+            if lane == Lane::Spare && self.running().any(is_alike) {
                 self.queue.skip_head(lane);
                 continue;
             }
             let job = self.queue.remove(id)?;
+            let is_misplaced = match lane {
+                Lane::Trial | Lane::Spare => self.second_chance(&job, estimate).is_none(),
+                _ => lane < self.lane_of(&job, estimate),
+            };
             // An estimate can be wrong, so a job that need not wait always runs. That also renews it.
             let has_waited = job.arrival < Some(now);
-            if lane < self.lane_of(&job, estimate) {
+            if is_misplaced {
                 self.enqueue(job, now);
             } else if has_waited && let Some(refusal) = self.lateness(&job, estimate, now) {
                 refuse(job, refusal);
@@ -189,13 +201,6 @@ impl Gate {
         (may_be_short && !job.was_tried && !self.device.is_cuda()).then_some(lane)
     }
 
-    /// A spare permit is of no use to a job if one like it is running already.
-    fn has_second_chance(&self, job: &Job, estimate: Estimate, lane: Lane) -> bool {
-        let is_alike = |other: &Running| Arc::ptr_eq(&other.cost, &job.cost);
-        self.second_chance(job, estimate).is_some()
-            && (lane == Lane::Trial || !self.running().any(is_alike))
-    }
-
     fn has_room(&self, lane: Lane, threads: Threads) -> bool {
         let count =
             |lanes: &[Lane]| self.running().filter(|running| lanes.contains(&running.lane)).count();
@@ -225,18 +230,18 @@ impl Gate {
             self.slots.push(Slot::Idle { since: now });
             self.slots.len() - 1
         });
-        self.slots[slot] = Slot::Taken(Running { lane, since: now, cost: job.cost.clone() });
+        self.slots[slot] = Slot::Taken(Running { lane, since: now, cost: job.cost.clone(), least_work: Duration::ZERO });
         Start { job, slot, attempt: Attempt { team_size, quantum } }
     }
 
     fn note_overruns(&mut self, now: Instant) {
         for slot in &mut self.slots {
-            while let Slot::Taken(running) = slot
-                && let Some((_, lane, work)) = running.overrun().filter(|&(time, ..)| time <= now)
-            {
-                running.lane = lane;
-                running.cost.lock().raise_most(work);
+            let Slot::Taken(running) = slot else { continue };
+            while let Some((_, lane, work)) = running.overrun().filter(|&(time, ..)| time <= now) {
+                (running.lane, running.least_work) = (lane, work);
             }
+            // Again each time, or short calls like it would send the next long one into their lane.
+            running.cost.lock().raise_most(running.least_work);
         }
     }
 

@@ -55,6 +55,12 @@ impl Queue {
         Some(job)
     }
 
+    pub fn take_all(&mut self, is_wanted: impl Fn(&Job) -> bool) -> Vec<Job> {
+        let wanted = self.jobs.values().filter(|(job, _)| is_wanted(job));
+        let ids: Vec<_> = wanted.map(|(job, _)| job.id).collect();
+        ids.into_iter().filter_map(|id| self.remove(id)).collect()
+    }
+
     pub fn head(&self, lane: Lane) -> Option<&Job> {
         Some(&self.jobs[self.lanes[lane as usize].first()?].0)
     }

@@ -13,11 +13,13 @@ fn millis(count: u64) -> Duration {
 /// The estimate after calls of these lengths.
 fn cost(calls: &[u64]) -> Cost {
     let cost = Cost::default();
-    for &length in calls {
-        let time = millis(length);
-        cost.lock().add(Sample { work: time, elapsed: time, largest_block: 0, is_complete: true });
-    }
+    calls.iter().for_each(|&length| complete(&cost, length));
     cost
+}
+
+fn complete(cost: &Cost, length: u64) {
+    let time = millis(length);
+    cost.lock().add(Sample { work: time, elapsed: time, largest_block: 0, is_complete: true });
 }
 
 fn job(cost: &Cost) -> Job {
@@ -101,6 +103,31 @@ fn a_call_of_unknown_cost_gets_one_trial_when_it_would_wait() {
     assert!(cpu.submit(later).is_none() && cpu.submit(third.job).is_none());
     cpu.gate.release(first.slot, cpu.now);
     assert_eq!(cpu.after(1).iter().map(|start| start.job.id).collect::<Vec<_>>(), [tried]);
+}
+
+#[test]
+fn a_waiting_call_moves_up_once_one_like_it_has_proved_short() {
+    for make in [job, unrestartable] {
+        let (mut cpu, new) = (Simulation::new(Device::CPU, TWO), cost(&[]));
+        cpu.submit_many(20, || job(&cost(&[900; 3])));
+        let first = cpu.submit(make(&new)).unwrap();
+        assert!(cpu.submit(make(&new)).is_none());
+        complete(&new, 1);
+        cpu.gate.release(first.slot, cpu.now);
+        assert_eq!(cpu.after(1).len(), 1);
+    }
+}
+
+#[test]
+fn long_calls_among_short_ones_of_their_size_leave_a_slot_free() {
+    let (mut cpu, mixed) = (Simulation::new(Device::CPU, TWO), cost(&[1; 3]));
+    for _ in 0..20 {
+        cpu.submit(unrestartable(&mixed));
+        cpu.after(2000);
+        (0..9).for_each(|_| complete(&mixed, 1));
+        cpu.after(0);
+    }
+    assert!(cpu.submit(job(&cost(&[1; 3]))).is_some());
 }
 
 #[test]
