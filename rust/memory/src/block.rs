@@ -38,7 +38,7 @@ pub fn allocate(bytes: usize, may_refuse: impl Fn() -> bool) -> Result<NonNull<u
         if may_refuse() { Err(refusal) } else { Ok(()) }
     };
     let working = Operation::charge_current(bytes, &mut refuse)?;
-    let (base, size) = obtain(bytes, &mut refuse).inspect_err(|refusal| {
+    let (base, size) = obtain(bytes, &may_refuse, &mut refuse).inspect_err(|refusal| {
         Operation::fail_current(refusal);
         working.iter().for_each(|working| working.credit(bytes));
     })?;
@@ -51,7 +51,8 @@ pub fn allocate(bytes: usize, may_refuse: impl Fn() -> bool) -> Result<NonNull<u
     }
 }
 
-fn obtain(requested: usize, refuse: &mut Refuse) -> Result<(usize, Size), Refusal> {
+/// A thread that cannot be refused is in an OpenMP region. It must not wait, as the largest call may be its own.
+fn obtain(requested: usize, may_wait: &dyn Fn() -> bool, refuse: &mut Refuse) -> Result<(usize, Size), Refusal> {
     let exhausted = Refusal::System { needed: requested };
     if requested > isize::MAX as usize / 2 {
         return Err(exhausted);
@@ -64,11 +65,11 @@ fn obtain(requested: usize, refuse: &mut Refuse) -> Result<(usize, Size), Refusa
             return Ok((base, size));
         }
         let size = Size { requested, real };
-        return Ok((Operation::reserve(refuse, |refuse| HEAP.take_pages(size, refuse))?, size));
+        return Ok((Operation::reserve(may_wait, refuse, |refuse| HEAP.take_pages(size, refuse))?, size));
     }
     // Aligning by hand keeps malloc's per-thread fast path, which `posix_memalign` bypasses.
     let size = Size { requested, real: requested + size_of::<Header>() + ALIGNMENT };
-    Operation::reserve(refuse, |refuse| HEAP.admit(size, refuse))?;
+    Operation::reserve(may_wait, refuse, |refuse| HEAP.admit(size, refuse))?;
     // SAFETY: `malloc` has no preconditions.
     match unsafe { libc::malloc(size.real) }.expose_provenance() {
         0 => {

@@ -1,6 +1,8 @@
 //! A scope's limit, and the running total of one operation against it.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -112,17 +114,20 @@ pub(crate) struct WorkingMemory {
     budgets: Vec<Arc<Budget>>,
     /// `None` once settled: blocks that outlive the operation are then someone else's to count.
     live: Mutex<Option<usize>>,
+    /// What the call's lists and strings take.
+    pub overhead: AtomicUsize,
     /// Set by other work that needs the memory.
     pub eviction: OnceLock<Refusal>,
 }
 
 impl WorkingMemory {
     pub fn new(budgets: Vec<Arc<Budget>>) -> Self {
-        Self { budgets, live: Mutex::new(Some(0)), eviction: OnceLock::new() }
+        Self { budgets, live: Mutex::new(Some(0)), overhead: 0.into(), eviction: OnceLock::new() }
     }
 
-    pub fn live(&self) -> usize {
-        self.live.lock().unwrap_or(0)
+    /// What stopping the call would free.
+    pub fn held(&self) -> usize {
+        self.live.lock().unwrap_or(0).saturating_add(self.overhead.load(Relaxed))
     }
 
     /// Charges every budget or none.

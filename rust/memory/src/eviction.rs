@@ -43,8 +43,8 @@ impl Claimant {
     /// Evicts the largest call if it holds more than this work would. Returns whether that call has ended.
     pub fn make_room(&self, needed: usize, limit: usize) -> bool {
         let mut running = RUNNING.lock();
-        let own = self.working.as_ref().map_or(0, |working| working.live()).max(needed);
-        let largest = running.iter().map(|call| (call.live(), call)).max_by_key(|&(held, _)| held);
+        let own = self.working.as_ref().map_or(0, |working| working.held()).max(needed);
+        let largest = running.iter().map(|call| (call.held(), call)).max_by_key(|&(held, _)| held);
         let Some((held, victim)) = largest.filter(|&(held, _)| held > own) else { return false };
         let victim = victim.clone();
         victim.eviction.get_or_init(|| Refusal::Evicted { held, limit });

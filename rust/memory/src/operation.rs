@@ -101,8 +101,8 @@ impl Operation {
         stop.inspect(Self::fail_current).is_some()
     }
 
-    pub(crate) fn with_limits<T>(action: impl FnOnce(&Arc<Limits>) -> T) -> Option<T> {
-        Self::with_current(|operation| action(&operation.limits))
+    pub(crate) fn current_accounts() -> Option<(Arc<Limits>, Option<Arc<WorkingMemory>>)> {
+        Self::with_current(|operation| (operation.limits.clone(), operation.working.clone()))
     }
 
     /// Whether a forced charge has taken the current operation past one of its limits.
@@ -154,8 +154,9 @@ impl Operation {
             .or_else(|refusal| refuse(refusal).map(|()| None))
     }
 
-    /// Reserves real memory with `attempt`. At the process limit, a larger call gives way first.
+    /// Reserves real memory with `attempt`. At the process limit, a larger call gives way first, if this thread `may_wait`.
     pub(crate) fn reserve<T>(
+        may_wait: impl Fn() -> bool,
         refuse: &mut Refuse,
         attempt: impl Fn(&mut Refuse) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
@@ -167,7 +168,7 @@ impl Operation {
             match attempt(&mut Err) {
                 Err(Refusal::ProcessLimit { needed, limit, .. }) => {
                     let claimant = Self::with_current(claimant).unwrap_or_default();
-                    if Self::has_failed() || !claimant.make_room(needed, limit) {
+                    if Self::has_failed() || !may_wait() || !claimant.make_room(needed, limit) {
                         // The larger call may have failed by itself, and freed its memory meanwhile.
                         return attempt(refuse);
                     }

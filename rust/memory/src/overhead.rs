@@ -1,7 +1,9 @@
 //! Memory that is not tensor storage: handles, views, lists and strings.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::budget::WorkingMemory;
 use crate::heap::Size;
 use crate::{Budget, HEAP, Limits, Operation, Refusal};
 
@@ -11,17 +13,22 @@ pub struct Overhead {
     bytes: usize,
     /// `None` where only the process limit applies.
     limits: Option<Arc<Limits>>,
+    /// Of the call whose lists and strings it counts.
+    working: Option<Arc<WorkingMemory>>,
 }
 
 impl Overhead {
     /// Nothing yet, against the process limit and the budgets of `limits`.
     pub fn under(limits: &Arc<Limits>) -> Self {
-        Self { bytes: 0, limits: (!limits.budgets.is_empty()).then(|| limits.clone()) }
+        Self { bytes: 0, limits: (!limits.budgets.is_empty()).then(|| limits.clone()), working: None }
     }
 
     /// Nothing yet, against the limits of this thread's [`Operation`].
     pub fn of_operation() -> Self {
-        Operation::with_limits(Self::under).unwrap_or_default()
+        let Some((limits, working)) = Operation::current_accounts() else { return Self::default() };
+        let mut overhead = Self::under(&limits);
+        overhead.working = working;
+        overhead
     }
 
     pub fn bytes(&self) -> usize {
@@ -54,12 +61,13 @@ impl Overhead {
                     .inspect_err(|_| refund(&budgets[..index]))?;
             }
             let admitted = match may_refuse {
-                true => Operation::reserve(&mut Err, |refuse| HEAP.admit(size, refuse)),
+                true => Operation::reserve(|| true, &mut Err, |refuse| HEAP.admit(size, refuse)),
                 false => HEAP.admit(size, &mut |_| Ok(())),
             };
             admitted.inspect_err(|_| refund(budgets))?;
         }
         self.bytes = bytes;
+        self.working.iter().for_each(|working| working.overhead.store(bytes, Relaxed));
         Ok(())
     }
 }

@@ -146,16 +146,17 @@ class FairnessTest extends Balanced {
     assertThat(List.of(earlier, later)).map(call -> call.join().asLong()).containsExactly(2L, 3L);
   }
 
-  @Test
-  void atTheProcessLimitOnlyTheLargestCallFails() throws Exception {
+  @ParameterizedTest
+  @ValueSource(strings = {"torch.ones(262144) for _ in range(5000)", "str(n) * 50000 for n in range(50000)"})
+  void atTheProcessLimitOnlyTheLargestCallFails(String hoard) throws Exception {
     TorchModel model =
         compile(
             """
             def oversized(self):
-                return len([torch.ones(262144) for _ in range(5000)])
+                return len([%s])
             def small(self, x):
                 return (x + 1) * 2
-            """);
+            """.formatted(hoard));
     long limit = NativeMemory.limit();
     NativeMemory.setLimit(128 << 20);
     AtomicBoolean isDone = new AtomicBoolean();
