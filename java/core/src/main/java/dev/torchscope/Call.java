@@ -43,7 +43,7 @@ final class Call {
     boolean wasInterrupted = false;
     waiter = Thread.currentThread();
     try {
-      while (!hasEnded()) {
+      while (outcome == null) {
         LockSupport.park(this);
         if (Thread.interrupted()) {
           wasInterrupted = true;
@@ -63,10 +63,6 @@ final class Call {
     }
     RuntimeException failure = Native.exception(errorKind, bytes);
     throw wasInterrupted && failure instanceof CallCancelledException ? interrupted() : failure;
-  }
-
-  boolean hasEnded() {
-    return outcome != null;
   }
 
   /** Called from Rust, on any thread. It must run none of the application's code. */

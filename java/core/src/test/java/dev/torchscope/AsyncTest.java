@@ -74,6 +74,17 @@ class AsyncTest extends Balanced {
   }
 
   @Test
+  void theCallStopsBeforeACallbackOfItsCancellationRuns() {
+    TorchModel sessions = load("sessions.pt");
+    TorchValue session = sessions.forward(scope);
+    CompletableFuture<TorchValue> endless = sessions.callAsync(scope, "step", session, gate.tensor());
+    CompletableFuture<TorchValue> fallback =
+        endless.exceptionally(_ -> sessions.call(scope, "step", session, Gate.opened(scope).tensor()));
+    assertThat(endless.cancel(true)).isTrue();
+    assertThat(fallback.join().asLong()).isEqualTo(2);
+  }
+
+  @Test
   void closingTheScopeFailsItsFutures() {
     TensorScope request = scope.child();
     List<CompletableFuture<TorchValue>> calls =
