@@ -3,7 +3,7 @@
 //! It is a readers-writer lock on the model together with one on each object, and no thread waits in it.
 //! An object that may share anything with the model or with another object counts as part of the model.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -61,7 +61,9 @@ struct Request {
 
 #[derive(Default)]
 struct Requests {
-    granted: Vec<Request>,
+    granted: BTreeMap<u64, Claim>,
+    /// How many of those may write.
+    writers: usize,
     /// In the order of their numbers.
     waiting: VecDeque<Request>,
     next_number: u64,
@@ -101,8 +103,12 @@ impl Earlier {
 impl Requests {
     /// Grants each request that conflicts with none before it. Call the wakers once the lock is released.
     fn grant(&mut self) -> Vec<Waker> {
-        let (mut earlier, mut wakers, mut at) = (Earlier::default(), Vec::new(), 0);
-        self.granted.iter().for_each(|request| earlier.add(&request.claim, request.claim.writes));
+        if self.waiting.is_empty() {
+            return Vec::new();
+        }
+        let only_read = self.writers == 0 && self.waiting.iter().all(|request| request.claim.writes == Writes::Nothing);
+        let mut earlier = if only_read { Earlier::default() } else { self.held() };
+        let (mut wakers, mut at) = (Vec::new(), 0);
         while let Some(Request { claim, .. }) =
             self.waiting.get(at).filter(|_| !earlier.writes_model)
         {
@@ -112,12 +118,19 @@ impl Requests {
             if is_allowed && let Some(mut request) = self.waiting.remove(at) {
                 request.claim.writes = writes;
                 wakers.extend(request.waker.take());
-                self.granted.push(request);
+                self.writers += usize::from(writes != Writes::Nothing);
+                self.granted.insert(request.number, request.claim);
             } else {
                 at += 1;
             }
         }
         wakers
+    }
+
+    fn held(&self) -> Earlier {
+        let mut held = Earlier::default();
+        self.granted.values().for_each(|claim| held.add(claim, claim.writes));
+        held
     }
 
     fn place_in_line(&self, number: u64) -> Option<usize> {
@@ -144,12 +157,8 @@ impl AccessQueue {
     /// Runs `read` unless the model or `object` is being written, and lets no writer start meanwhile.
     pub fn unless_written(&self, object: &Arc<ObjectLock>, read: impl FnOnce()) {
         let requests = self.0.lock();
-        let mut earlier = Earlier::default();
-        requests
-            .granted
-            .iter()
-            .for_each(|request| earlier.add(&request.claim, request.claim.writes));
-        if !earlier.writes_model && !earlier.written.contains(&Arc::as_ptr(object).addr()) {
+        let held = requests.held();
+        if !held.writes_model && !held.written.contains(&Arc::as_ptr(object).addr()) {
             read();
         }
     }
@@ -211,9 +220,7 @@ impl StateGuard {
     /// Whether it was granted the right to change the model.
     pub(super) fn is_exclusive(&self) -> bool {
         self.ticket.as_ref().is_some_and(|Ticket { queue, number }| {
-            let requests = queue.0.lock();
-            let own = requests.granted.iter().find(|request| request.number == *number);
-            own.is_some_and(|request| request.claim.writes == Writes::Model)
+            queue.0.lock().granted.get(number).is_some_and(|claim| claim.writes == Writes::Model)
         })
     }
 }
@@ -222,9 +229,10 @@ impl Drop for StateGuard {
     fn drop(&mut self) {
         let Some(Ticket { queue, number }) = &self.ticket else { return };
         let mut requests = queue.0.lock();
-        match requests.place_in_line(*number) {
-            Some(at) => drop(requests.waiting.remove(at)),
-            None => requests.granted.retain(|request| request.number != *number),
+        if let Some(claim) = requests.granted.remove(number) {
+            requests.writers -= usize::from(claim.writes != Writes::Nothing);
+        } else if let Some(at) = requests.place_in_line(*number) {
+            requests.waiting.remove(at);
         }
         let wakers = requests.grant();
         drop(requests);

@@ -24,12 +24,13 @@ impl Isolation {
 
     /// Tensors count only if some method writes to one.
     pub fn check_parts(&mut self, object: &IValue, writes_tensors: bool) {
-        let start = Instant::now();
-        self.shares_parts = start < self.due || {
-            let owns_all = owns_its_parts(object, writes_tensors);
+        /// Up to this many are looked at after every call.
+        const FEW_PARTS: usize = 256;
+        let (start, mut parts) = (Instant::now(), 0);
+        self.shares_parts = start < self.due || !owns_its_parts(object, writes_tensors, &mut parts);
+        if parts > FEW_PARTS {
             self.due = start + 10 * start.elapsed();
-            !owns_all
-        };
+        }
     }
 
     /// Calls that wait for the object refer to it too. So a second reference proves nothing, unless
@@ -39,13 +40,14 @@ impl Isolation {
     }
 }
 
-/// Whether each part that can change has one reference, from its container.
-fn owns_its_parts(object: &IValue, writes_tensors: bool) -> bool {
+/// Whether each part that can change has one reference, from its container. Adds the parts that it looks at to `count`.
+fn owns_its_parts(object: &IValue, writes_tensors: bool, count: &mut usize) -> bool {
     /// With the one in the list of parts.
     const SOLE_OWNER: usize = 2;
     let mut pending = vec![Value::from(object)];
     while let Some(container) = pending.pop() {
         let Ok(parts) = container.parts() else { return false };
+        *count += parts.len();
         for part in parts.iter() {
             let is_owned = match part.tag() {
                 Tag::List | Tag::Tuple | Tag::Dict | Tag::Object => {
