@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, TypeKind};
+use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, TypeKind, Value};
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
@@ -20,9 +20,10 @@ pub(crate) struct Effects {
     pub writes_state: bool,
     /// It may change state even if the objects that it is given share nothing with the model.
     pub writes_model: bool,
-    /// It changes neither state nor an argument, and prints nothing.
+    /// It changes neither state nor an argument, and does nothing else that can be seen.
     pub is_pure: bool,
-    prints: bool,
+    /// It prints, saves or moves the random generator.
+    has_side_effects: bool,
     /// It may change such a tensor in place.
     pub writes_tensors: bool,
     /// It may give such a tensor more elements.
@@ -59,7 +60,7 @@ impl Effects {
         if effects.writes_state {
             let only_self = |at, _: &Type| (at == 0).then_some(StateAlias::Direct);
             effects.writes_model = assuming(&only_self)?.writes_state;
-        } else if !effects.prints && !effects.uses_extensions {
+        } else if !effects.has_side_effects && !effects.uses_extensions {
             effects.is_pure = !assuming(&|_, _| Some(StateAlias::Direct))?.writes_state;
         }
         Ok(effects)
@@ -112,7 +113,7 @@ impl Effects {
         for node in nodes {
             let kind = node.kind();
             self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
-            self.prints |= kind == "prim::Print";
+            self.has_side_effects |= matches!(kind, "prim::Print" | "aten::save" | "aten::manual_seed") || draws_numbers(node);
             self.uses_extensions |=
                 !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {
@@ -179,6 +180,13 @@ impl Callee {
         }
         Some(Self { name: name.into(), given })
     }
+}
+
+/// Dropout, which some layers have built in, counts only if it is switched on in the code.
+fn draws_numbers(node: &Node) -> bool {
+    let switch = ["train", "training", "dropout_p"].into_iter().find_map(|name| node.argument(name));
+    let is_on = |value: Value| value.as_bool() == Some(true) || value.as_double() > Some(0.0);
+    node.is_random() && switch.is_none_or(|switch| switch.constant().is_some_and(is_on))
 }
 
 fn is_native_object(value: &GraphValue) -> bool {

@@ -13,6 +13,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.LongToDoubleFunction;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -69,6 +70,27 @@ class FairnessTest extends Balanced {
         .toList()
         .forEach(CompletableFuture::join);
     assertThat(counts).allSatisfy(count -> assertThat(count.toFloatArray()).containsExactly(1));
+  }
+
+  @Test
+  void aCallThatDrawsRandomNumbersRunsOnlyOnce() {
+    TorchModel model =
+        compile(
+            """
+            def seed(self):
+                torch.manual_seed(7)
+            def forward(self, turns):
+                drawn = float(torch.rand(1))
+                for _ in range(int(turns)):
+                    pass
+                return drawn
+            """);
+    LongToDoubleFunction draw =
+        turns -> {
+          model.call(scope, "seed");
+          return model.forward(scope, scope.scalar(turns)).asDouble();
+        };
+    assertThat(LongStream.range(0, 51).mapToDouble(call -> draw.applyAsDouble(call / 50 * 200_000)).distinct()).hasSize(1);
   }
 
   @Test
