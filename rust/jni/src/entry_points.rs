@@ -9,7 +9,7 @@ use jni::objects::{
 };
 use jni::{EnvUnowned, jni_mangle};
 use torchscope_model::{ModelOptions, Origin, Precision, cuda};
-use torchscope_runtime::call::Caller;
+use torchscope_runtime::call::{Caller, CallerKind};
 use torchscope_runtime::transfer::{self, Direction};
 use torchscope_runtime::{
     self as runtime, Handle, Scope, ScopeOptions, holding, metrics, models, report,
@@ -127,9 +127,10 @@ natives! { boundary::runtime, 'local:
         java.reply(models::extra_file(Handle(model), &name)?)
     }
 
-    fn call(java, model: i64, scope: i64, request: JByteArray<'local>, call: JObject<'local>, is_async: bool) -> JByteArray<'local> {
+    fn call(java, model: i64, scope: i64, request: JByteArray<'local>, call: JObject<'local>, kind: i32) -> JByteArray<'local> {
+        let kind = [CallerKind::PlatformThread, CallerKind::VirtualThread, CallerKind::Async][kind as usize];
         let request = java.bytes(&request)?;
-        reply(java, &call, |caller| runtime::call::call(Handle(model), Handle(scope), &request, Caller { is_async, ..caller }))
+        reply(java, &call, |caller| runtime::call::call(Handle(model), Handle(scope), &request, Caller { kind, ..caller }))
     }
 
     fn attribute(java, model: i64, scope: i64, path: JByteArray<'local>, call: JObject<'local>) -> JByteArray<'local> {
@@ -189,7 +190,7 @@ fn reply<'local>(
     call: &JObject,
     start: impl FnOnce(Caller) -> torchscope_torch::Result<Vec<u8>>,
 ) -> Result<JByteArray<'local>> {
-    let reply = start(Caller { is_async: false, completion: &mut || completion::of(java, call) })?;
+    let reply = start(Caller { kind: CallerKind::PlatformThread, completion: &mut || completion::of(java, call) })?;
     java.reply(reply)
 }
 

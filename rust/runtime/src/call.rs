@@ -28,7 +28,7 @@ use crate::{holding, models, refusal};
 use argument::Arguments;
 use invocation::Invocation;
 use pending::Pending;
-pub use pending::{Caller, Completion};
+pub use pending::{Caller, CallerKind, Completion};
 use reply::{Reply, Sharing};
 
 /// Runs a method. The request is its name and arguments, and the reply is a value and a handle.
@@ -57,7 +57,7 @@ fn start(
         if model.state().mutations.writes_state { arguments.objects() } else { Vec::new() };
     let guard = model.state().request(method.writes, &objects);
     let mut invocation = Invocation { method: index, size: arguments.size, objects, guard };
-    if let Some(_place) = invocation.place_on_this_thread(model) {
+    if let Some(_place) = invocation.place_on_this_thread(model, caller.kind) {
         match invocation.run_here(model, &scope, stack) {
             Run::Ended(reply) => {
                 return reply.inspect(|_| model.counters.add(Metric::Succeeded, 1));

@@ -15,8 +15,8 @@ pub(crate) struct ServedModel {
     /// The most asynchronous calls that may wait, and how many do.
     pub max_queued: usize,
     pub queued: AtomicUsize,
-    /// The most calls that cannot be restarted that may run on their callers' threads, and how many do.
-    pub most_on_callers: usize,
+    pub processors: usize,
+    /// The calls that cannot be restarted and are running on the application's platform threads.
     pub on_callers: AtomicUsize,
 }
 
@@ -27,7 +27,7 @@ impl ServedModel {
             model,
             max_queued,
             queued: 0.into(),
-            most_on_callers: schedule::processors().max(2),
+            processors: schedule::processors(),
             on_callers: 0.into(),
         }
     }

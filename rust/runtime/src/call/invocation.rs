@@ -11,7 +11,7 @@ use torchscope_model::{Guarded, InputSize, Method, Sample, StateGuard, TINY_BYTE
 use torchscope_platform as platform;
 use torchscope_torch::{IValue, Kind, Result, Stack, bail};
 
-use super::pending::{Caller, Pending};
+use super::pending::{Caller, CallerKind, Pending};
 use super::reply::{Reply, Sharing};
 use super::waiting::Waiting;
 use crate::metrics::Metric;
@@ -43,20 +43,22 @@ impl Drop for Place<'_> {
 
 impl Invocation {
     /// `None` if the call is to go to a worker.
-    pub fn place_on_this_thread<'m>(&mut self, model: &'m ServedModel) -> Option<Place<'m>> {
+    pub fn place_on_this_thread<'m>(&mut self, model: &'m ServedModel, caller: CallerKind) -> Option<Place<'m>> {
         let method = &model.methods[self.method];
         if !(method.history.is_tiny(self.size) && self.guard.is_granted_soon()) {
             return None;
         } else if method.is_restartable {
             return Some(Place(None));
         }
-        // Nothing stops such a call if it turns out long, so their number is bounded.
-        let grow = |count: usize| (count < model.most_on_callers).then_some(count + 1);
-        model
-            .on_callers
-            .try_update(Relaxed, Relaxed, grow)
-            .ok()
-            .map(|_| Place(Some(&model.on_callers)))
+        // Nothing moves such a call if it turns out long. So their number is bounded, and leaves a carrier free.
+        static ON_CARRIERS: AtomicUsize = AtomicUsize::new(0);
+        let (count, most) = match caller {
+            CallerKind::PlatformThread => (&model.on_callers, model.processors.max(2)),
+            CallerKind::VirtualThread => (&ON_CARRIERS, model.processors - 1),
+            CallerKind::Async => return None,
+        };
+        let grow = |count: usize| (count < most).then_some(count + 1);
+        count.try_update(Relaxed, Relaxed, grow).ok().map(|_| Place(Some(count)))
     }
 
     pub fn run_here(&mut self, model: &ServedModel, scope: &Arc<Scope>, stack: Stack) -> Run {
@@ -83,7 +85,7 @@ impl Invocation {
         (mut arguments, charge): (Stack, Overhead),
         caller: Caller,
     ) -> Result<Vec<u8>> {
-        let (method, is_async) = (&model.methods[self.method], caller.is_async);
+        let (method, is_async) = (&model.methods[self.method], caller.kind == CallerKind::Async);
         let cost = method.history.cost(self.size);
         let pending = Pending {
             device: model.device,

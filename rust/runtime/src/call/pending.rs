@@ -15,9 +15,18 @@ use crate::wire::{Writer, tag};
 /// Takes a pending call's reply, once and on any thread. All that the call held is free by then.
 pub type Completion = Box<dyn FnOnce(Result<Vec<u8>>) + Send>;
 
-pub struct Caller<'c> {
+/// In the order of `Call.Kind` in Java.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallerKind {
+    PlatformThread,
+    /// It keeps its carrier while it is in native code.
+    VirtualThread,
     /// No thread waits for the call, so nothing but the queue's bound holds the caller back.
-    pub is_async: bool,
+    Async,
+}
+
+pub struct Caller<'c> {
+    pub kind: CallerKind,
     /// Called only if the reply will come later.
     pub completion: &'c mut dyn FnMut() -> Result<Completion>,
 }

@@ -10,6 +10,17 @@ import org.jspecify.annotations.Nullable;
  * here frees its carrier.
  */
 final class Call {
+  /** Who makes a call, in the order of the engine's {@code CallerKind}. */
+  enum Kind {
+    PLATFORM_THREAD,
+    VIRTUAL_THREAD,
+    ASYNC;
+
+    static Kind ofCurrentThread() {
+      return Thread.currentThread().isVirtual() ? VIRTUAL_THREAD : PLATFORM_THREAD;
+    }
+  }
+
   /** The same as in the engine's {@code wire.rs} and {@code completion.rs}. */
   private static final byte PENDING = -1;
 

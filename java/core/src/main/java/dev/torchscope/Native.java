@@ -81,7 +81,7 @@ final class Native {
    * Replies with a value, then the handle of its leaves. The reply may come later, so pass it
    * through {@link Call#await}.
    */
-  static native byte[] call(long model, long scope, byte[] request, Call call, boolean isAsync);
+  static native byte[] call(long model, long scope, byte[] request, Call call, int callerKind);
 
   /** Replies as {@link #call} does. */
   static native byte[] attribute(long model, long scope, byte[] path, Call call);

@@ -150,7 +150,7 @@ public final class TorchModel implements NativeResource {
       }
       Call call = new Call();
       TorchValue result =
-          Decoder.result(call.await(start(call, false, scope, method, args)), scope);
+          Decoder.result(call.await(start(call, Call.Kind.ofCurrentThread(), scope, method, args)), scope);
       recording.end(null);
       return result;
     } catch (RuntimeException failure) {
@@ -182,23 +182,24 @@ public final class TorchModel implements NativeResource {
     Recording recording = Recording.ofCall(name, method);
     try {
       Call call = new Call();
-      return FutureResult.of(call, start(call, true, scope, method, args), scope, recording);
+      return FutureResult.of(call, start(call, Call.Kind.ASYNC, scope, method, args), scope, recording);
     } catch (RuntimeException failure) {
       recording.end(failure);
       return CompletableFuture.failedFuture(failure);
     }
   }
 
+  @SuppressWarnings("EnumOrdinal") // The engine's kinds are defined as these ordinals.
   private byte[] start(
       Call call,
-      boolean isAsync,
+      Call.Kind kind,
       TensorScope scope,
       String method,
       @Nullable Object @Nullable [] args) {
     try {
       long model = lifetime.requireOpen();
       return Native.call(
-          model, scope.requireOpen(), Encoder.request(method, Args.from(args)), call, isAsync);
+          model, scope.requireOpen(), Encoder.request(method, Args.from(args)), call, kind.ordinal());
     } finally {
       Reference.reachabilityFence(this);
       Reference.reachabilityFence(args);
