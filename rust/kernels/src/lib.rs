@@ -40,7 +40,7 @@ pub use copy::{copy, fill};
 pub use epilogue::Epilogue;
 pub use floats::Floats;
 pub use isa::InstructionSet;
-pub use linear::linear;
+pub use linear::{InputRows, finish_linear, linear, linear_of_all};
 pub use matmul::matmul;
 pub use norm::{BatchNorm, GroupNorm, LayerNorm};
 pub use pointwise::{Binary, Chain, Instruction, Program, Source, Unary, pointwise};

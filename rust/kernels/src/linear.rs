@@ -1,11 +1,17 @@
 //! Linear layers.
 
-use crate::context::{Context, Result};
-use crate::epilogue::Epilogue;
-use crate::isa::dispatch;
+use torchscope_memory::FloatBuffer;
+
+use crate::context::{Context, Pieces, Result, scratch};
+use crate::copy::copy_matrix;
+use crate::epilogue::{Epilogue, Finish};
+use crate::floats::{Floats, Output};
+use crate::isa::{Isa, dispatch, vectorized};
+use crate::pointwise::Chain;
+use crate::vector::for_each_vector;
 use crate::layer_product::LayerProduct;
 use crate::product::{Rows, Segment};
-use crate::strided::Matrix;
+use crate::strided::{Block, Matrix};
 use crate::weights::Weights;
 
 /// Fills the rows of `output` from those of `input`, whose columns must be consecutive.
@@ -28,6 +34,52 @@ pub fn linear(
     };
     let locate = |rows| Rows::at(rows, input.row_stride, shape.outputs);
     dispatch!(context.instruction_set, simd => product.run(simd, context, locate))
+}
+
+/// Some of a linear layer's rows, whose columns are consecutive.
+#[derive(Clone, Copy)]
+pub struct InputRows<'a> {
+    pub matrix: Matrix<'a>,
+    pub count: usize,
+}
+
+/// Runs one layer on the rows of several inputs, so that its weights are read once. The result has
+/// the rows in that order, for [`finish_linear`].
+pub fn linear_of_all(context: &Context, inputs: &[InputRows], weights: &Weights, shift: Option<Floats>) -> Result<FloatBuffer> {
+    let (shape, rows) = (weights.shape(), inputs.iter().map(|input| input.count).sum::<usize>());
+    let (mut gathered, mut sums) = (scratch(rows * shape.inputs)?, scratch(rows * shape.outputs)?);
+    let (target, mut first) = (Output::from(&mut *gathered), 0);
+    for &InputRows { matrix, count } in inputs {
+        let to = target.skip(first * shape.inputs);
+        dispatch!(context.instruction_set, simd => copy_matrix(simd, [count, shape.inputs], matrix, to, shape.inputs));
+        first += count;
+    }
+    let input = Matrix::by_rows(gathered[..].into(), shape.inputs);
+    linear(context, input, weights, &Epilogue { shift, ..Epilogue::default() }, &mut sums).map(|()| sums)
+}
+
+/// Turns one input's rows from [`linear_of_all`] into the bits that [`linear`] would give.
+pub fn finish_linear(context: &Context, sums: Floats, columns: usize, chain: Option<Chain>, output: &mut [f32]) -> Result {
+    let rows = Pieces { count: output.len() / columns, cycles_each: columns * if chain.is_some() { 2 } else { 1 } / 2 };
+    let (output, set) = (Output::from(output), context.instruction_set);
+    let (finish, chain) = Epilogue { chain, ..Epilogue::default() }.split(columns);
+    context.for_each_run(rows, |run| {
+        let block = Block { row: run.start, column: 0, rows: run.len(), columns };
+        dispatch!(set, simd => {
+            finish_rows(simd, sums, &finish, block, output);
+            chain.inspect(|chain| chain.apply(simd, output, columns, block));
+        });
+    })
+}
+
+fn finish_rows<S: Isa>(simd: S, sums: Floats, finish: &Finish, block: Block, output: Output) {
+    vectorized!(simd, {
+        for start in (block.row..block.row + block.rows).map(|row| row * block.columns) {
+            for_each_vector!(S, block.columns, |at, count| {
+                output.store(start + at, count, finish.apply(sums.load(simd, start + at, count), start, at, count));
+            });
+        }
+    });
 }
 
 #[cfg(test)]

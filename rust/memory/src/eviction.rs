@@ -1,6 +1,7 @@
 //! At the process limit, stops the call that holds the most, so that smaller work can go on.
 
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -11,7 +12,7 @@ use crate::budget::WorkingMemory;
 /// The stopped call may be inside a long operator, or need a lock of libtorch's that the waiter holds.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-static RUNNING: Mutex<Vec<Arc<WorkingMemory>>> = Mutex::new(Vec::new());
+static RUNNING: Mutex<Vec<(Arc<WorkingMemory>, ThreadId)>> = Mutex::new(Vec::new());
 /// A call has been evicted, or has ended.
 static CHANGED: Condvar = Condvar::new();
 
@@ -20,14 +21,14 @@ pub(crate) struct Evictable(Arc<WorkingMemory>);
 
 impl Evictable {
     pub fn new(working: Arc<WorkingMemory>) -> Self {
-        RUNNING.lock().push(working.clone());
+        RUNNING.lock().push((working.clone(), thread::current().id()));
         Self(working)
     }
 }
 
 impl Drop for Evictable {
     fn drop(&mut self) {
-        RUNNING.lock().retain(|other| !Arc::ptr_eq(other, &self.0));
+        RUNNING.lock().retain(|(other, _)| !Arc::ptr_eq(other, &self.0));
         CHANGED.notify_all();
     }
 }
@@ -44,13 +45,15 @@ impl Claimant {
     pub fn make_room(&self, needed: usize, limit: usize) -> bool {
         let mut running = RUNNING.lock();
         let own = self.working.as_ref().map_or(0, |working| working.held()).max(needed);
-        let largest = running.iter().map(|call| (call.held(), call)).max_by_key(|&(held, _)| held);
+        // The calls of a batch share a thread, so none of them can wait for another.
+        let others = running.iter().filter(|(_, thread)| *thread != thread::current().id());
+        let largest = others.map(|(call, _)| (call.held(), call)).max_by_key(|&(held, _)| held);
         let Some((held, victim)) = largest.filter(|&(held, _)| held > own) else { return false };
         let victim = victim.clone();
         victim.eviction.get_or_init(|| Refusal::Evicted { held, limit });
         CHANGED.notify_all();
 
-        let is_running = |all: &[_]| all.iter().any(|call| Arc::ptr_eq(call, &victim));
+        let is_running = |all: &[(_, _)]| all.iter().any(|(call, _)| Arc::ptr_eq(call, &victim));
         let is_evicted = || self.working.as_ref().is_some_and(|own| own.eviction.get().is_some());
         let until = Instant::now() + LONGEST_WAIT;
         let until = self.deadline.map_or(until, |deadline| deadline.min(until));
@@ -72,8 +75,8 @@ mod tests {
     #[test]
     fn only_the_largest_call_gives_way_and_only_to_a_smaller_one() {
         let [small, middle, large] = [10, 200, 3000].map(call);
-        let [_small, _middle, registration] =
-            [&small, &middle, &large].map(Arc::clone).map(Evictable::new);
+        let calls = [&small, &middle, &large].map(Arc::clone);
+        let [_small, _middle, registration] = thread::spawn(|| calls.map(Evictable::new)).join().unwrap();
         let claimant = |working: &Arc<WorkingMemory>| Claimant {
             working: Some(working.clone()),
             deadline: None,
@@ -81,7 +84,7 @@ mod tests {
         assert!(!claimant(&large).make_room(1, 4000));
         assert!(!Claimant::default().make_room(3000, 4000));
         assert_eq!(large.eviction.get(), None);
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             scope.spawn(|| {
                 large.eviction.wait();
                 drop(registration);

@@ -125,18 +125,18 @@ fn parse<T: DeserializeOwned>(record: &str, json: &[u8]) -> Result<T> {
 }
 
 impl Signature {
-    /// Takes `self` and the arguments, has `run` turn them into the outputs, and leaves those nested.
-    pub fn call(
-        &self,
-        stack: &mut Stack,
-        run: impl FnOnce(&mut Stack) -> Result<()>,
-    ) -> Result<()> {
+    /// Checks the arguments on the stack, and replaces them with the graph's flat inputs.
+    pub fn flatten(&self, stack: &mut Stack) -> Result<()> {
         let inputs = self.inputs.admit(stack)?;
         while stack.len() > 1 {
             stack.pop();
         }
         inputs.into_iter().for_each(|leaf| stack.push(leaf.value));
-        run(stack)?;
+        Ok(())
+    }
+
+    /// Gives the graph's flat result on the stack its structure.
+    pub fn unflatten(&self, stack: &mut Stack) -> Result<()> {
         if !self.result.is_leaf() {
             let Some(list) = stack.pop() else { bail!(Internal, "the graph returned nothing") };
             stack.push(self.result.fill(&mut list.parts()?.iter().map(Into::into))?);

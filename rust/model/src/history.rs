@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-pub use estimate::{Estimate, Sample};
+pub use estimate::{Estimate, Load, Sample, Sharing};
 
 /// Below this, handing a call to a worker would cost a good part of the call.
 pub const TINY_TIME: Duration = Duration::from_micros(250);

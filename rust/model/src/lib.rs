@@ -18,7 +18,7 @@ mod structure;
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
 
-pub use history::{Cost, Estimate, History, InputSize, Sample, TINY_BYTES, TINY_TIME};
+pub use history::{Cost, Estimate, History, InputSize, Load, Sample, Sharing, TINY_BYTES, TINY_TIME};
 pub use model::{
     Guarded, Method, Model, ModelOptions, Origin, Precision, StateGuard, StateLock, Ticket, Writes,
     load_operators,

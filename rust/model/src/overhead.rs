@@ -53,12 +53,27 @@ struct Meter {
 
 thread_local!(static METER: RefCell<Option<Meter>> = const { RefCell::new(None) });
 
-/// Runs a call with a meter. Also returns about how much of what it made may still be alive.
-pub fn metered<T>(writes_state: bool, call: impl FnOnce() -> T) -> (T, usize) {
-    let is_over_limit = writes_state && Operation::is_over_limit();
-    METER.set(Some(Meter { is_over_limit, ..Meter::default() }));
-    let result = call();
-    (result, METER.take().map_or(0, |meter| meter.estimate))
+/// One call's meter, while its thread does something else.
+pub(crate) struct Metering(Option<Meter>);
+
+impl Metering {
+    pub fn new(writes_state: bool) -> Self {
+        let is_over_limit = writes_state && Operation::is_over_limit();
+        Self(Some(Meter { is_over_limit, ..Meter::default() }))
+    }
+
+    /// Runs a part of the call.
+    pub fn during<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        METER.set(self.0.take());
+        let result = work();
+        self.0 = METER.take();
+        result
+    }
+
+    /// About how much of what the call has made may still be alive.
+    pub fn estimate(&self) -> usize {
+        self.0.as_ref().map_or(0, |meter| meter.estimate)
+    }
 }
 
 fn with_meter(action: impl FnOnce(&mut Meter) -> Result<()>) -> Result<()> {

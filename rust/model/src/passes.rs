@@ -30,6 +30,7 @@ use crate::plan::{self, PackedWeights, Plan, RUN_PLAN};
 pub(crate) use devices::SavedOn;
 pub(crate) use effects::Effects;
 pub(crate) use nesting::end_call;
+pub(crate) use regions::Opening;
 
 /// `others` are the primitives that graphs have before any pass runs.
 pub(crate) fn install(others: &[&'static Primitive]) -> Result<()> {
@@ -63,8 +64,7 @@ pub(crate) struct Prepared {
     pub effects: Effects,
     /// One for each region that the graph has left to them.
     pub plans: Vec<Plan>,
-    /// If one plan is the whole method: where its inputs are among the method's.
-    pub sole_plan_inputs: Option<Vec<usize>>,
+    pub opening: Option<Opening>,
     /// Where it differs from the one in the method's schema.
     pub result_type: Option<String>,
 }
@@ -108,7 +108,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         let effects = Effects::of(&graph, module, true)?;
         methods.push((
             function,
-            Prepared { graph, effects, plans: Vec::new(), sole_plan_inputs: None, result_type },
+            Prepared { graph, effects, plans: Vec::new(), opening: None, result_type },
         ));
     }
     let mut prepared: Vec<_> = methods.iter_mut().map(|(_, prepared)| prepared).collect();
@@ -159,8 +159,7 @@ fn optimize(
     for ((_, method), regions) in methods.iter_mut().zip(regions) {
         let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));
         method.plans = plans.collect::<Result<_>>()?;
-        method.sole_plan_inputs =
-            regions::sole_plan_inputs(&method.graph).filter(|_| method.plans.len() == 1);
+        method.opening = Opening::of(&method.graph);
     }
     Ok(packed)
 }

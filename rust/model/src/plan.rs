@@ -4,6 +4,7 @@
 //! that PyTorch would give it.
 
 mod array;
+mod batch;
 mod call;
 mod context;
 mod folding;
@@ -18,13 +19,17 @@ mod step;
 mod tests;
 mod weight;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use scoped_tls::scoped_thread_local;
 use torchscope_graph::Value as Slot;
 use torchscope_kernels::Context;
+use torchscope_memory::Operation;
 use torchscope_torch::{Result, Stack, Tensor, Value, Variadic, bail, runtime};
 
+pub(crate) use batch::Member;
+use batch::Batch;
 use call::Frame;
 pub(crate) use context::context;
 pub(crate) use folding::fold_constants;
@@ -33,6 +38,9 @@ pub(crate) use operators::names;
 pub(crate) use packing::PackedWeights;
 pub(crate) use region::{Original, Region};
 use step::Step;
+
+use crate::history::Sharing;
+use crate::overhead::Metering;
 
 /// The node that stands for a region. Its last input is the position of its plan among the method's.
 pub(crate) static RUN_PLAN: Variadic = Variadic { kind: "torchscope::run_plan", body: run_plan };
@@ -43,6 +51,8 @@ scoped_thread_local!(static RUNNING: Running);
 struct Running {
     plans: Arc<[Plan]>,
     context: Context,
+    /// The outputs of the first plan, if a batch has run that.
+    ready: Cell<Option<Stack>>,
 }
 
 pub(crate) struct Plan {
@@ -51,13 +61,15 @@ pub(crate) struct Plan {
     attributes: Vec<(Slot, Tensor)>,
     inputs: Vec<Slot>,
     steps: Vec<Step>,
+    /// The positions of those whose work a batch shares.
+    shared_steps: Vec<usize>,
     outputs: Vec<Slot>,
 }
 
-/// Lets the regions that `call` reaches find their plans.
-pub(crate) fn with_plans<T>(plans: &Arc<[Plan]>, call: impl FnOnce() -> T) -> T {
+/// Lets the regions that `call` reaches find their plans. `ready` has the outputs of the first, if it has run.
+pub(crate) fn with_plans<T>(plans: &Arc<[Plan]>, ready: Option<Stack>, call: impl FnOnce() -> T) -> T {
     match context(runtime::team_size()).filter(|_| !plans.is_empty()) {
-        Some(context) => RUNNING.set(&Running { plans: plans.clone(), context }, call),
+        Some(context) => RUNNING.set(&Running { plans: plans.clone(), context, ready: ready.into() }, call),
         None => call(),
     }
 }
@@ -65,8 +77,15 @@ pub(crate) fn with_plans<T>(plans: &Arc<[Plan]>, call: impl FnOnce() -> T) -> T 
 fn run_plan(stack: &mut Stack, inputs: usize) -> Result<()> {
     let index = stack.pop().filter(|_| RUNNING.is_set()).and_then(|index| index.as_int());
     let Some(index) = index else { bail!(Execution, "no plan is running") };
-    RUNNING.with(|Running { plans, context }| match plans.get(index as usize) {
-        Some(plan) if plan.inputs.len() + 1 == inputs => plan.run(stack, context),
+    RUNNING.with(|Running { plans, context, ready }| match plans.get(index as usize) {
+        Some(plan) if plan.inputs.len() + 1 == inputs => match ready.take() {
+            Some(outputs) => {
+                (1..inputs).for_each(|_| drop(stack.pop()));
+                outputs.iter().for_each(|output| stack.push(output));
+                Ok(())
+            }
+            None => plan.run(stack, context),
+        },
         _ => bail!(Execution, "there is no plan {index}"),
     })
 }
@@ -84,15 +103,14 @@ impl Plan {
         }
         let is_kept = |slot| graph.outputs.contains(&slot) || graph.constants.contains_key(&slot);
         let steps = Step::all_of(&graph, &graph.nodes, &is_kept, &originals);
-        Ok(Self { constants, attributes, inputs: graph.inputs, steps, outputs: graph.outputs })
+        let shared_steps = batch::shared_steps(&steps, &Frame::new(&constants, context));
+        Ok(Self { constants, attributes, inputs: graph.inputs, steps, shared_steps, outputs: graph.outputs })
     }
 
     /// Replaces the whole stack with the outputs. `positions` says where on it the inputs are.
     pub fn run_alone(&self, stack: &mut Stack, positions: &[usize]) -> Result<()> {
-        let Some(context) = context(runtime::team_size()) else {
-            bail!(Internal, "a plan has no kernels")
-        };
-        let mut frame = Frame::new(&self.constants, &context);
+        let context = own_context();
+        let mut frame = self.frame(&context);
         while let Some(value) = stack.pop() {
             if let Some(input) = positions.iter().position(|&position| position == stack.len()) {
                 frame.variables[self.inputs[input].0] = Some(value.into());
@@ -101,24 +119,75 @@ impl Plan {
         self.run_frame(frame, stack)
     }
 
+    pub fn has_shared_steps(&self) -> bool {
+        !self.shared_steps.is_empty()
+    }
+
+    /// Runs for each call that `admit` gives, until it has been told to give the last. `finish` then
+    /// gets each in that order, with the plan's outputs.
+    pub fn run_batch(
+        &self,
+        positions: &[usize],
+        admit: &mut dyn FnMut(bool) -> Vec<(Operation, Result<Stack>)>,
+        finish: &mut dyn FnMut(Member, Result<Stack>),
+    ) -> Sharing {
+        let context = own_context();
+        let member = |(operation, arguments): (Operation, Result<Stack>)| {
+            let mut stack = Stack::new();
+            let frame = arguments.map(|arguments| {
+                let mut frame = self.frame(&context);
+                for (slot, &position) in self.inputs.iter().zip(positions) {
+                    frame.variables[slot.0] = arguments.get(position).map(|value| Value::from(value).into());
+                }
+                stack = arguments;
+                frame
+            });
+            Member { operation, metering: Metering::new(false), stack, frame, stage: 0 }
+        };
+        let mut admit = |is_last| admit(is_last).into_iter().map(member).collect::<Vec<_>>();
+        let mut members = admit(false);
+        let batch = Batch { steps: &self.steps, shared_steps: &self.shared_steps, context: &context };
+        let sharing = batch.run(&mut members, &mut admit);
+        for mut member in members {
+            let mut outputs = Stack::new();
+            let frame = std::mem::replace(&mut member.frame, Err(array::stopped()));
+            let taken = member.operation.enter(|| self.take_outputs(frame?, &mut outputs)).value;
+            finish(member, taken.map(|()| outputs));
+        }
+        sharing
+    }
+
     /// Replaces the inputs at the top of the stack with the outputs.
     fn run(&self, stack: &mut Stack, context: &Context) -> Result<()> {
-        let mut frame = Frame::new(&self.constants, context);
+        let mut frame = self.frame(context);
         for slot in self.inputs.iter().rev() {
             frame.variables[slot.0] = stack.pop().map(Item::from);
         }
         self.run_frame(frame, stack)
     }
 
-    fn run_frame(&self, mut frame: Frame, stack: &mut Stack) -> Result<()> {
+    fn frame<'p>(&'p self, context: &'p Context) -> Frame<'p> {
+        let mut frame = Frame::new(&self.constants, context);
         for (slot, tensor) in &self.attributes {
             frame.variables[slot.0] = Some(Value::from(tensor).into());
         }
+        frame
+    }
+
+    fn run_frame(&self, mut frame: Frame, stack: &mut Stack) -> Result<()> {
         self.steps.iter().try_for_each(|step| step.run(&mut frame))?;
+        self.take_outputs(frame, stack)
+    }
+
+    fn take_outputs(&self, mut frame: Frame, stack: &mut Stack) -> Result<()> {
         for &slot in &self.outputs {
             stack.push(frame.value(slot)?);
             frame.variables[slot.0] = None;
         }
         Ok(())
     }
+}
+
+fn own_context() -> Context {
+    context(runtime::team_size()).expect("plans are made only where there are kernels")
 }

@@ -8,6 +8,7 @@ mod bind;
 mod convert;
 mod invocation;
 mod pending;
+mod queued;
 mod reply;
 mod waiting;
 
@@ -16,11 +17,11 @@ use std::sync::Arc;
 
 use torchscope_memory::Overhead;
 use torchscope_model::{Cost, Estimate, StateGuard, Writes};
-use torchscope_torch::{Device, Result, bail};
+use torchscope_torch::{Device, Kind, Result, bail};
 
 use crate::leaves::Leaf;
 use crate::metrics::Metric;
-use crate::schedule::Run;
+use crate::schedule::{Attempt, Ending, Joiners, Run, Work};
 use crate::scope::{Handle, Scope};
 use crate::served::ServedModel;
 use crate::wire::Reader;
@@ -29,21 +30,19 @@ use argument::Arguments;
 use invocation::Invocation;
 use pending::Pending;
 pub use pending::{Caller, CallerKind, Completion};
+use queued::QueuedCall;
 use reply::{Reply, Sharing};
 
 /// Runs a method. The request is its name and arguments, and the reply is a value and a handle.
 pub fn call(model: Handle, scope: Handle, request: &[u8], caller: Caller) -> Result<Vec<u8>> {
-    let model = models::of(model)?;
-    start(&model, scope, request, caller)
-        .inspect_err(|error| model.counters.add(Metric::of_error(error), 1))
+    let (model, mut has_run) = (models::of(model)?, false);
+    start(&model, scope, request, caller, &mut has_run).inspect_err(|error| {
+        let is_refused = !has_run && matches!(error.kind, Kind::Overloaded | Kind::Deadline);
+        model.counters.add(if is_refused { Metric::Refused } else { Metric::Failed }, 1);
+    })
 }
 
-fn start(
-    model: &Arc<ServedModel>,
-    scope: Handle,
-    request: &[u8],
-    caller: Caller,
-) -> Result<Vec<u8>> {
+fn start(model: &Arc<ServedModel>, scope: Handle, request: &[u8], caller: Caller, has_run: &mut bool) -> Result<Vec<u8>> {
     let (scope, mut request) = (Scope::of(scope)?, Reader(request));
     let index = model.method_index(request.text()?)?;
     let method = &model.methods[index];
@@ -58,14 +57,13 @@ fn start(
     let guard = model.state().request(method.writes, &objects);
     let mut invocation = Invocation { method: index, size: arguments.size, objects, guard };
     if let Some(_place) = invocation.place_on_this_thread(model, caller.kind) {
-        match invocation.run_here(model, &scope, stack) {
-            Run::Ended(reply) => {
-                return reply.inspect(|_| model.counters.add(Metric::Succeeded, 1));
-            }
-            Run::Preempted => stack = bind()?,
+        if let Some(reply) = invocation.run_here(model, &scope, stack) {
+            *has_run = true;
+            return reply.inspect(|_| model.counters.add(Metric::Succeeded, 1));
         }
+        stack = bind()?;
     }
-    invocation.submit(model, &scope, (stack, charge), caller)
+    QueuedCall::submit(model, &scope, invocation, (stack, charge), caller)
 }
 
 /// Replies with a copy of the attribute at a dotted path.
@@ -105,10 +103,19 @@ fn read(
         device: Device::CPU,
         cost: Cost::new(Estimate::of_trivial_work().into()),
         is_restartable: false,
+        batch_key: None,
         ticket: guard.waiting_ticket(),
         counters: None,
     };
-    pending.submit(scope, caller, |_| Box::new(move |_| Run::Ended(reply(&guard))))
+    pending.submit(scope, caller, |_| Box::new(Read(move || reply(&guard))))
+}
+
+struct Read<F>(F);
+
+impl<F: Fn() -> Result<Vec<u8>> + Send + 'static> Work for Read<F> {
+    fn run(&mut self, _: Attempt, _: &mut dyn Joiners) -> Run {
+        Run::Ended(Ending::Ran(self.0()))
+    }
 }
 
 fn check(scope: &Scope) -> Result<()> {

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use torchscope_platform::Busy;
-use torchscope_torch::{Error, Kind};
 
 use crate::wire::Writer;
 
@@ -21,17 +20,13 @@ pub(crate) enum Metric {
     Failed,
     Refused,
     WaitingNanos,
+    Runs,
     RunningNanos,
+    Batches,
+    BatchedCalls,
 }
 
-impl Metric {
-    /// What a call counts as that ends with this error, other than while it waits.
-    pub fn of_error(error: &Error) -> Self {
-        if error.kind == Kind::Overloaded { Self::Refused } else { Self::Failed }
-    }
-}
-
-const METRICS: usize = Metric::RunningNanos as usize + 1;
+const METRICS: usize = Metric::BatchedCalls as usize + 1;
 
 /// Threads count on cache lines of their own, so that tiny calls do not contend.
 #[derive(Default)]
@@ -64,6 +59,12 @@ impl Counters {
         self.add(metric, time.as_nanos() as i64);
     }
 
+    pub fn start_run(&self) -> Running<'_> {
+        let stripe = &self.stripes[Busy::stripe()];
+        stripe.0[Metric::Running as usize].fetch_add(1, Relaxed);
+        Running { stripe, start: Instant::now() }
+    }
+
     fn write(&self, out: &mut Writer) {
         out.text(&self.name);
         for metric in 0..METRICS {
@@ -71,6 +72,28 @@ impl Counters {
             // A call can enter on one stripe and leave on another between two of these reads.
             out.long(sum.max(0));
         }
+    }
+}
+
+/// Counts a call as running, until this is dropped.
+pub(crate) struct Running<'c> {
+    stripe: &'c Stripe,
+    pub start: Instant,
+}
+
+impl Running<'_> {
+    /// Counts the run, and returns its length.
+    pub fn end(self) -> Duration {
+        let elapsed = self.start.elapsed();
+        self.stripe.0[Metric::Runs as usize].fetch_add(1, Relaxed);
+        self.stripe.0[Metric::RunningNanos as usize].fetch_add(elapsed.as_nanos() as i64, Relaxed);
+        elapsed
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.stripe.0[Metric::Running as usize].fetch_sub(1, Relaxed);
     }
 }
 

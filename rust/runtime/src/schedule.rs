@@ -3,6 +3,7 @@
 //! libtorch keeps an OpenMP team and caches for every thread that does real work in it. So only
 //! calls that have proved tiny stay on the caller's thread.
 
+mod batch;
 mod contention;
 mod gate;
 mod job;
@@ -19,8 +20,9 @@ use torchscope_memory::{Limits, Refusal};
 use torchscope_platform::{self as platform, Busy};
 use torchscope_torch::{Device, Error, Result};
 
+use batch::Batch;
 use gate::{Gate, Start, Threads};
-pub(crate) use job::{Attempt, Ending, Job, JobId, Run, Work};
+pub(crate) use job::{Attempt, Ending, Job, JobId, Joiners, Run, Work};
 use pool::Pool;
 use worker::{EXIT_GUARD_INTERVAL, STACK_SIZE};
 pub(crate) use worker::{on_large_stack, spawn};
@@ -75,6 +77,8 @@ impl Scheduler {
                     Ok(worker) => worker.send(move || run(start)),
                     Err(error) => {
                         gate.release(start.slot, now);
+                        let joiners = Batch::new(start.inbox).close();
+                        joiners.into_iter().for_each(|job| gate.enqueue(job, now));
                         failed.push((start.job, Ending::Ran(Err(error))));
                     }
                 }
@@ -128,30 +132,35 @@ pub(crate) fn cancel(id: JobId, limits: &Limits) {
     }
 }
 
-/// What a worker does with a job.
-fn run(Start { mut job, slot, attempt }: Start) {
+/// What a worker does with a job, and with those that join it.
+fn run(Start { mut job, slot, attempt, inbox }: Start) {
     let _busy = Busy::enter();
-    let team_size = team::enter(attempt.team_size);
-    let spins = team_size > 1 && !job.device.is_cuda() && contention::before_call();
-    let (start, cpu_start) = (Instant::now(), platform::thread_cpu_time());
-    let outcome = catch_unwind(AssertUnwindSafe(|| (job.work)(Attempt { team_size, ..attempt })));
+    let (device, team_size) = (job.device, team::enter(attempt.team_size));
+    let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
+    let (start, cpu_start, mut batch) = (Instant::now(), platform::thread_cpu_time(), Batch::new(inbox));
+    let outcome = catch_unwind(AssertUnwindSafe(|| job.work.run(Attempt { team_size, ..attempt }, &mut batch)));
     if spins {
         contention::after_call(team_size, start.elapsed(), platform::thread_cpu_time() - cpu_start);
     }
+    let left_out = batch.close();
+    let outcomes = match outcome {
+        Ok(own) => [own].into_iter().chain(batch.outcomes).collect::<Vec<_>>(),
+        Err(panic) => (0..=batch.jobs.len()).map(|_| Run::Ended(Ending::Ran(Err(Error::from_panic(&*panic))))).collect(),
+    };
     // The slot is freed first, so that the caller's next call finds this worker and all the processors.
-    let ended = change(|scheduler, now| {
-        scheduler.gate(job.device).release(slot, now);
-        match outcome {
-            Ok(Run::Ended(reply)) => return Some((job, reply)),
-            Err(panic) => return Some((job, Err(Error::from_panic(&*panic)))),
-            Ok(Run::Preempted) => scheduler.enqueue(job, now),
+    let mut ended = Vec::new();
+    change(|scheduler, now| {
+        scheduler.gate(device).release(slot, now);
+        left_out.into_iter().for_each(|job| scheduler.enqueue(job, now));
+        for (job, outcome) in [job].into_iter().chain(batch.jobs).zip(outcomes) {
+            match outcome {
+                Run::Ended(ending) => ended.push((job, ending)),
+                Run::Preempted => scheduler.enqueue(Job { was_tried: true, ..job }, now),
+            }
         }
-        None
     });
     platform::guard_exit(EXIT_GUARD_INTERVAL);
-    if let Some((job, reply)) = ended {
-        job.end(Ending::Ran(reply));
-    }
+    ended.into_iter().for_each(|(job, ending)| job.end(ending));
 }
 
 /// Acts on what time alone brings about: deadlines, and calls that run longer than expected.

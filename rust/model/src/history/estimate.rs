@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use torchscope_memory::Outcome;
+use torchscope_torch::Result;
+
 /// Until this many calls have completed, the next may still be much shorter than they were.
 const ENOUGH_CALLS: u32 = 3;
 
@@ -16,8 +19,32 @@ pub struct Sample {
     pub is_complete: bool,
 }
 
+impl Sample {
+    pub fn of<T>(outcome: &Outcome<Result<T>>, work: Duration, elapsed: Duration) -> Self {
+        let is_complete = outcome.value.is_ok() && outcome.refusal.is_none();
+        Self { work, elapsed, largest_block: outcome.largest_block, is_complete }
+    }
+}
+
+/// The part of a call that a batch would share: its linear layers that have large weights and few rows.
+#[derive(Clone, Copy, Default)]
+pub struct Sharing {
+    pub time: Duration,
+    /// The most that such a layer had.
+    pub rows: usize,
+}
+
+/// What a call adds to a batch that it joins.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub work: Duration,
+    pub bytes: usize,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Estimate {
+    /// `None` where a batch would gain little.
+    pub load_in_batch: Option<Load>,
     completed: u32,
     /// The range of recent calls' work. Each end moves toward the latest call.
     least: Duration,
@@ -33,7 +60,8 @@ impl Estimate {
         Self { completed: ENOUGH_CALLS, ..Self::default() }
     }
 
-    pub fn add(&mut self, Sample { work, elapsed, is_complete, .. }: Sample) {
+    pub fn add(&mut self, sample: Sample) {
+        let Sample { work, is_complete, .. } = sample;
         if is_complete {
             let raised = if self.completed == 0 { work } else { self.least + self.least / 8 };
             (self.least, self.most) = (work.min(raised), work.max(self.most / 2));
@@ -41,12 +69,26 @@ impl Estimate {
         } else {
             self.raise_most(work);
         }
+        self.add_time(sample);
+    }
+
+    /// For a call in a batch, whose own work is not known.
+    pub fn add_time(&mut self, Sample { elapsed, is_complete, .. }: Sample) {
         if self.mean.is_zero() {
             self.mean = elapsed;
         } else if is_complete || elapsed > self.mean {
             self.deviation = (3 * self.deviation + elapsed.abs_diff(self.mean)) / 4;
             self.mean = (3 * self.mean + elapsed) / 4;
         }
+    }
+
+    /// Notes how much a complete call that ran alone could have shared.
+    pub fn add_sharing(&mut self, sample: Sample, Sharing { time, rows }: Sharing) {
+        /// Reading a weight takes about as long as multiplying it by this many rows.
+        const ROWS_PER_READ: usize = 16;
+        let share = time.div_duration_f64(sample.elapsed).min(1.0);
+        let own = 1.0 - share + share * rows as f64 / rows.max(ROWS_PER_READ) as f64;
+        self.load_in_batch = (share > 1.0 / 3.0).then(|| Load { work: self.least.mul_f64(own), bytes: sample.largest_block });
     }
 
     /// Notes that a call which is still running has done this much work.

@@ -4,16 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use cxx::UniquePtr;
+use torchscope_memory::{Operation, Outcome};
 use torchscope_torch as torch;
 use torchscope_torch::{Device, Error, Executable, Function, Kind, Result, Stack, Type, Value};
 
 use super::{StateLock, Writes};
 use crate::cuda::Placement;
-use crate::history::History;
+use crate::history::{History, Sharing};
+use crate::overhead::Metering;
 use crate::package::Package;
-use crate::passes::{Effects, Prepared};
-use crate::plan::{self, Plan};
-use crate::{cuda, export, overhead, passes};
+use crate::passes::{Effects, Opening, Prepared};
+use crate::plan::{self, Member, Plan};
+use crate::{cuda, export, passes};
 
 pub struct Method {
     pub name: String,
@@ -31,15 +33,7 @@ pub struct Method {
 }
 
 enum Body {
-    Script {
-        executable: Executable,
-        plans: Arc<[Plan]>,
-    },
-    /// A method that needs no interpreter, with the positions of its plan's inputs among its own.
-    Plan {
-        plan: Box<Plan>,
-        inputs: Vec<usize>,
-    },
+        Script { executable: Executable, plans: Arc<[Plan]>, opening: Option<Opening> },
     Package(Package),
 }
 
@@ -53,7 +47,7 @@ pub struct Parameter {
 impl Method {
     pub(crate) fn new(
         function: &Function,
-        mut prepared: Prepared,
+        prepared: Prepared,
         placement: Placement,
     ) -> Result<Self> {
         let schema = function.schema()?;
@@ -73,12 +67,10 @@ impl Method {
             ),
             placement,
             return_type: prepared.result_type.unwrap_or_else(|| return_types.join(", ")),
-            body: match prepared.sole_plan_inputs {
-                Some(inputs) => Body::Plan { plan: prepared.plans.remove(0).into(), inputs },
-                None => Body::Script {
-                    executable: prepared.graph.emit(function.name())?,
-                    plans: prepared.plans.into(),
-                },
+            body: Body::Script {
+                executable: prepared.graph.emit(function.name())?,
+                plans: prepared.plans.into(),
+                opening: prepared.opening,
             },
             signature: None,
         })
@@ -127,31 +119,67 @@ impl Method {
         })
     }
 
-    pub fn run(&self, mut stack: Stack, state: &StateLock) -> Result<Stack> {
-        let (outcome, growth) = overhead::metered(self.writes_state(), || {
-            let outcome =
-                cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| match &self
-                    .signature
-                {
-                    Some(signature) => signature.call(stack, |stack| self.body.run(stack)),
-                    None => self.body.run(stack),
-                });
-            passes::end_call();
-            outcome
-        });
+    pub fn run(&self, stack: Stack, state: &StateLock) -> Result<Stack> {
+        let mut metering = Metering::new(self.writes_state());
+        let results = metering.during(|| self.finish(self.flatten(stack)?, None));
         if self.writes_state() {
-            state.note_growth(growth);
+            state.note_growth(metering.estimate());
         }
+        results
+    }
+
+    /// Whether its calls can run as a batch.
+    pub fn can_batch(&self) -> bool {
+        self.batched_plan().is_some()
+    }
+
+    /// Runs each call that `admit` gives, until it has been told to give the last. The outcomes are in that
+    /// order, and are those that each call would have alone.
+    pub fn run_batch(&self, admit: &mut dyn FnMut(bool) -> Vec<(Operation, Stack)>) -> (Vec<(Operation, Outcome<Result<Stack>>)>, Sharing) {
+        let (plan, opening) = self.batched_plan().expect("the caller has asked");
+        let flatten = |(operation, stack): (Operation, Stack)| {
+            let inputs = operation.enter(|| self.flatten(stack)).value;
+            (operation, inputs)
+        };
+        let mut outcomes = Vec::new();
+        let sharing = plan.run_batch(
+            &opening.inputs,
+            &mut |is_last| admit(is_last).into_iter().map(flatten).collect(),
+            &mut |Member { operation, mut metering, stack, .. }, outputs| {
+                let outcome = operation.enter(|| metering.during(|| self.finish(stack, Some(outputs?))));
+                outcomes.push((operation, outcome));
+            },
+        );
+        (outcomes, sharing)
+    }
+
+    fn batched_plan(&self) -> Option<(&Plan, &Opening)> {
+        let Body::Script { plans, opening: Some(opening), .. } = &self.body else { return None };
+        (self.is_restartable && plans[0].has_shared_steps()).then(|| (&plans[0], opening))
+    }
+
+    fn flatten(&self, mut stack: Stack) -> Result<Stack> {
+        let flattened = self.signature.iter().try_for_each(|signature| signature.flatten(&mut stack));
+        flattened.map(|()| stack).map_err(|error| self.explain(error))
+    }
+
+    /// Runs the body on its flat inputs. `ready` has the outputs of its opening, if that has run.
+    fn finish(&self, mut stack: Stack, ready: Option<Stack>) -> Result<Stack> {
+        let outcome = cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| {
+            self.body.run(stack, ready)?;
+            self.signature.iter().try_for_each(|signature| signature.unflatten(stack))
+        });
+        passes::end_call();
         outcome.map(|()| stack).map_err(|error| self.explain(error))
     }
 }
 
 impl Body {
     /// Leaves the result as the only value on the stack.
-    fn run(&self, stack: &mut Stack) -> Result<()> {
+    fn run(&self, stack: &mut Stack, ready: Option<Stack>) -> Result<()> {
         match self {
-            Self::Script { executable, plans } => plan::with_plans(plans, || executable.run(stack)),
-            Self::Plan { plan, inputs } => plan.run_alone(stack, inputs),
+            Self::Script { plans, opening: Some(Opening { inputs, is_whole: true }), .. } if ready.is_none() => plans[0].run_alone(stack, inputs),
+            Self::Script { executable, plans, .. } => plan::with_plans(plans, ready, || executable.run(stack)),
             Self::Package(package) => package.run(stack),
         }
     }

@@ -195,16 +195,22 @@ fn unchanging(value: &GraphValue, is_constant: bool) -> Result<Option<Value>> {
     }))
 }
 
-/// If a graph does nothing but run its one plan and return the result: the positions of the plan's inputs among its own.
-pub(super) fn sole_plan_inputs(graph: &Graph) -> Option<Vec<usize>> {
-    let body = graph.body();
-    let mut nodes = body
-        .exit()
-        .followers()
-        .filter(|node| !matches!(node.kind(), "prim::Param" | "prim::Constant"));
-    let node =
-        nodes.next().filter(|node| node.kind() == RUN_PLAN.kind && nodes.next().is_none())?;
-    node.outputs().eq(body.exit().inputs()).then_some(())?;
-    let operands = node.inputs().take(node.inputs().count() - 1);
-    operands.map(|operand| body.inputs().position(|input| input == operand)).collect()
+/// A plan that is the first thing that its method does, on the method's own inputs.
+pub(crate) struct Opening {
+    /// The positions of the plan's inputs among the method's.
+    pub inputs: Vec<usize>,
+    /// The method does nothing else but return the plan's result.
+    pub is_whole: bool,
+}
+
+impl Opening {
+    pub(super) fn of(graph: &Graph) -> Option<Self> {
+        let body = graph.body();
+        let mut nodes = body.exit().followers().filter(|node| !matches!(node.kind(), "prim::Param" | "prim::Constant"));
+        let node = nodes.next().filter(|node| node.kind() == RUN_PLAN.kind)?;
+        let operands = node.inputs().take(node.inputs().count() - 1);
+        let inputs = operands.map(|operand| body.inputs().position(|input| input == operand));
+        let is_whole = nodes.next().is_none() && node.outputs().eq(body.exit().inputs());
+        Some(Self { inputs: inputs.collect::<Option<_>>()?, is_whole })
+    }
 }

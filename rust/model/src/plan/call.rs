@@ -1,10 +1,12 @@
 //! One run's values, and a step's view of them.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use torchscope_graph::{Node, Value as Slot};
 use torchscope_kernels::{Context, Floats, Weights};
+use torchscope_memory::FloatBuffer;
 use torchscope_torch::{Callable, Error, Result, Stack, Value};
 
 use super::array::Array;
@@ -22,12 +24,20 @@ pub(super) struct Frame<'p> {
     pub context: &'p Context,
     /// Set by a kernel that knows libtorch's error for its arguments.
     pub failure: Cell<Option<Error>>,
+    /// The product of the next step's linear layer, if a batch has computed it.
+    pub sums: Cell<Option<Sums>>,
+}
+
+/// Where one call's rows are among those of a batch.
+pub(super) struct Sums {
+    pub all: Rc<FloatBuffer>,
+    pub start: usize,
 }
 
 impl<'p> Frame<'p> {
     pub fn new(constants: &'p [Option<Item>], context: &'p Context) -> Self {
         let variables = constants.iter().map(|_| None).collect();
-        Self { constants, variables, context, failure: Cell::new(None) }
+        Self { constants, variables, context, failure: Cell::new(None), sums: Cell::new(None) }
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Item> {

@@ -7,7 +7,7 @@ mod attention;
 mod chain;
 mod convolution;
 mod copies;
-mod linear;
+pub(super) mod linear;
 mod lists;
 mod masks;
 mod norms;

@@ -52,6 +52,15 @@ impl Step {
         nodes.iter().zip(last_uses(nodes, is_kept)).map(step).collect()
     }
 
+    /// The linear layer that the step is, or starts with.
+    pub fn linear_layer<'a>(&'a self, frame: &'a Frame) -> Option<Call<'a>> {
+        let node = match self.kernel.as_ref()? {
+            Kernel::Epilogue(..) => &self.node.parts[0],
+            _ => &self.node,
+        };
+        (node.operator == "linear").then_some(Call { node, frame, original: None })
+    }
+
     pub fn run(&self, frame: &mut Frame) -> Result<()> {
         let start = (log::max_level() == LevelFilter::Trace).then(Instant::now);
         let call = Call { node: &self.node, frame, original: self.original.as_deref() };

@@ -1,22 +1,17 @@
-//! Runs a method on its bound arguments, on the caller's thread or on a worker.
+//! A call of a method that has its place in line: whether it stays on its caller's thread, and its reply.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use torchscope_memory::{Operation, Outcome, Overhead, Quantum, Refusal};
+use torchscope_memory::{Operation, Quantum, Refusal};
 use torchscope_model::footprint::Footprint;
 use torchscope_model::{Guarded, InputSize, Method, Sample, StateGuard, TINY_BYTES, TINY_TIME};
-use torchscope_platform as platform;
 use torchscope_torch::{IValue, Kind, Result, Stack, bail};
 
-use super::pending::{Caller, CallerKind, Pending};
+use super::pending::CallerKind;
 use super::reply::{Reply, Sharing};
-use super::waiting::Waiting;
-use crate::metrics::Metric;
 use crate::refusal;
-use crate::schedule::{Attempt, Run};
 use crate::scope::Scope;
 use crate::served::ServedModel;
 
@@ -61,73 +56,24 @@ impl Invocation {
         count.try_update(Relaxed, Relaxed, grow).ok().map(|_| Place(Some(count)))
     }
 
-    pub fn run_here(&mut self, model: &ServedModel, scope: &Arc<Scope>, stack: Stack) -> Run {
-        let (method, start) = (&model.methods[self.method], Instant::now());
-        let operation =
-            Operation::under(&scope.limits).within(method.is_restartable.then_some(TINY), start);
-        let (outcome, elapsed) =
-            timed(model, start, || operation.enter(|| method.run(stack, model.state())));
-        method.history.record(self.size, sample(&outcome, elapsed, elapsed));
+    /// `None` if the call was preempted.
+    pub fn run_here(&mut self, model: &ServedModel, scope: &Arc<Scope>, stack: Stack) -> Option<Result<Vec<u8>>> {
+        let (method, running) = (&model.methods[self.method], model.counters.start_run());
+        let operation = Operation::under(&scope.limits).within(method.is_restartable.then_some(TINY), running.start);
+        let outcome = operation.enter(|| method.run(stack, model.state()));
+        let elapsed = running.end();
+        method.history.record(self.size, Sample::of(&outcome, elapsed, elapsed));
         if outcome.refusal == Some(Refusal::Preempted) {
             method.history.set_tiny(self.size, false);
-            return Run::Preempted;
+            return None;
         }
         let results = refusal::conclude(outcome, scope);
         drop(operation);
-        Run::Ended(self.reply(model, scope, results))
+        Some(self.reply(model, scope, results))
     }
 
-    /// The arguments come with the charge for their lists and strings.
-    pub fn submit(
-        mut self,
-        model: &Arc<ServedModel>,
-        scope: &Arc<Scope>,
-        (mut arguments, charge): (Stack, Overhead),
-        caller: Caller,
-    ) -> Result<Vec<u8>> {
-        let (method, is_async) = (&model.methods[self.method], caller.kind == CallerKind::Async);
-        let cost = method.history.cost(self.size);
-        let pending = Pending {
-            device: model.device,
-            cost: cost.clone(),
-            is_restartable: method.is_restartable,
-            ticket: self.guard.waiting_ticket(),
-            counters: Some(model.counters.clone()),
-        };
-        let mut waiting = Some(Waiting::admit(model, is_async)?);
-        let (model, own_scope) = (model.clone(), scope.clone());
-        pending.submit(scope, caller, move |limits| {
-            Box::new(move |Attempt { team_size, quantum }| {
-                let (_charge, scope, method) = (&charge, &own_scope, &model.methods[self.method]);
-                drop(waiting.take());
-                // A closing scope cancels its calls one by one, and the first makes way for the next.
-                if let Err(cause) = scope.limits.check().and(limits.check()) {
-                    return Run::Ended(Err(refusal::explain(&cause, scope)));
-                }
-                let stack = match quantum {
-                    Some(_) => arguments.iter().collect(),
-                    None => std::mem::take(&mut arguments),
-                };
-                let (start, cpu_start) = (Instant::now(), platform::thread_cpu_time());
-                let operation = Operation::evictable(&limits).within(quantum, start);
-                let (outcome, elapsed) =
-                    timed(&model, start, || operation.enter(|| method.run(stack, model.state())));
-                let work = (platform::thread_cpu_time() - cpu_start) * team_size as u32;
-                if outcome.refusal == Some(Refusal::Preempted) {
-                    waiting = Some(Waiting::again(&model, is_async));
-                    return Run::Preempted;
-                }
-                let sample = sample(&outcome, work, elapsed);
-                method.history.record(self.size, sample);
-                cost.lock().add(sample);
-                let results = refusal::conclude(outcome, scope);
-                drop((operation, std::mem::take(&mut arguments)));
-                Run::Ended(self.reply(&model, scope, results))
-            })
-        })
-    }
-
-    fn reply(
+    /// Call it once the operation has been dropped, and the arguments.
+    pub fn reply(
         &mut self,
         model: &ServedModel,
         scope: &Arc<Scope>,
@@ -173,18 +119,3 @@ fn sole_result<'r>(results: &'r Stack, method: &Method) -> Result<&'r IValue> {
     Ok(result)
 }
 
-/// Counts a call as running, and returns the time since `start`.
-fn timed<T>(model: &ServedModel, start: Instant, run: impl FnOnce() -> T) -> (T, Duration) {
-    model.counters.add(Metric::Running, 1);
-    let running = scopeguard::guard((), |()| model.counters.add(Metric::Running, -1));
-    let value = run();
-    let elapsed = start.elapsed();
-    model.counters.add_time(Metric::RunningNanos, elapsed);
-    drop(running);
-    (value, elapsed)
-}
-
-fn sample(outcome: &Outcome<Result<Stack>>, work: Duration, elapsed: Duration) -> Sample {
-    let is_complete = outcome.value.is_ok() && outcome.refusal.is_none();
-    Sample { work, elapsed, largest_block: outcome.largest_block, is_complete }
-}

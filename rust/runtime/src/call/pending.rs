@@ -35,6 +35,7 @@ pub(super) struct Pending {
     pub device: Device,
     pub cost: Cost,
     pub is_restartable: bool,
+    pub batch_key: Option<usize>,
     /// Its request for the model's state, if that has yet to be granted.
     pub ticket: Option<Ticket>,
     /// Where its outcome is counted.
@@ -47,9 +48,8 @@ impl Pending {
         self,
         scope: &Arc<Scope>,
         caller: Caller,
-        work: impl FnOnce(Arc<Limits>) -> Work,
-    ) -> Result<Vec<u8>> {
-        let Self { device, cost, is_restartable, ticket, counters } = self;
+        work: impl FnOnce(Arc<Limits>) -> Box<dyn Work>) -> Result<Vec<u8>> {
+        let Self { device, cost, is_restartable, batch_key, ticket, counters } = self;
         let (id, limits, complete) =
             (JobId::next(), Arc::new(scope.limits.for_call()), (caller.completion)()?);
         let handle = scope.adopt(Resource::Call { job: id, limits: limits.clone() })?;
@@ -77,6 +77,7 @@ impl Pending {
             is_blocked: ticket.is_some(),
             is_restartable,
             was_tried: false,
+            batch_key,
             on_end: Box::new(on_end),
         });
         ticket.inspect(|ticket| ticket.when_granted(move || schedule::unblock(id)));

@@ -12,6 +12,7 @@ use torchscope_memory::{Quantum, Refusal};
 use torchscope_model::{Cost, Estimate};
 use torchscope_torch::Device;
 
+use super::batch::{self, Inbox};
 use super::job::{Attempt, Job, JobId};
 use super::queue::{Lane, Queue};
 
@@ -56,6 +57,7 @@ pub(super) struct Start {
     pub job: Job,
     pub slot: usize,
     pub attempt: Attempt,
+    pub inbox: Option<Arc<Inbox>>,
 }
 
 enum Slot {
@@ -69,9 +71,15 @@ struct Running {
     cost: Cost,
     /// The work that it is known to take, from the lanes that it has outgrown.
     least_work: Duration,
+    inbox: Option<Arc<Inbox>>,
+    is_batch: bool,
 }
 
 impl Running {
+    fn has_key(&self, key: Option<usize>) -> bool {
+        self.inbox.as_ref().is_some_and(|inbox| Some(inbox.key) == key)
+    }
+
     /// When it has run so much longer than expected that it counts for the next lane, whose least work is given.
     fn overrun(&self) -> Option<(Instant, Lane, Duration)> {
         match self.lane {
@@ -125,6 +133,7 @@ impl Gate {
         refuse: &mut dyn FnMut(Job, Refusal),
     ) -> Option<Start> {
         self.note_overruns(now);
+        (0..self.slots.len()).for_each(|slot| self.fill_batch(slot, now, refuse));
         loop {
             let open_head = |lane| {
                 Some((lane, self.queue.head(lane).filter(|_| self.has_room(lane, threads))?))
@@ -154,7 +163,7 @@ impl Gate {
             } else if has_waited && let Some(refusal) = self.lateness(&job, estimate, now) {
                 refuse(job, refusal);
             } else {
-                return Some(self.admit(job, lane, threads, now));
+                return Some(self.admit(job, lane, threads, now, refuse));
             }
         }
     }
@@ -189,6 +198,8 @@ impl Gate {
             _ if self.device.is_cuda() => Lane::Long,
             work if work >= LONG_WORK => Lane::Long,
             work if work >= MEDIUM_WORK || job.was_tried => Lane::Medium,
+            // In the short lane it would run alone, and not in the next batch.
+            _ if estimate.load_in_batch.is_some() && self.running().any(|other| other.has_key(job.batch_key)) => Lane::Medium,
             _ => Lane::Short,
         }
     }
@@ -218,8 +229,7 @@ impl Gate {
             }
     }
 
-    fn admit(&mut self, mut job: Job, lane: Lane, threads: Threads, now: Instant) -> Start {
-        let team_size = threads.team_among(self.running().count() + 1 + self.queue.runnable());
+    fn admit(&mut self, mut job: Job, lane: Lane, threads: Threads, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) -> Start {
         let time = LEAST_TRIAL.time.max(2 * job.cost.lock().least_work().min(MEDIUM_WORK));
         let quantum = (lane == Lane::Trial).then_some(Quantum { time, ..LEAST_TRIAL });
         job.was_tried |= quantum.is_some();
@@ -230,8 +240,36 @@ impl Gate {
             self.slots.push(Slot::Idle { since: now });
             self.slots.len() - 1
         });
-        self.slots[slot] = Slot::Taken(Running { lane, since: now, cost: job.cost.clone(), least_work: Duration::ZERO });
-        Start { job, slot, attempt: Attempt { team_size, quantum } }
+        let (cost, inbox) = (job.cost.clone(), Inbox::of(&job, now));
+        self.slots[slot] = Slot::Taken(Running { lane, since: now, cost, least_work: Duration::ZERO, inbox: inbox.clone(), is_batch: false });
+        self.fill_batch(slot, now, refuse);
+        let team_size = threads.team_among(self.running().count() + self.queue.runnable());
+        Start { job, slot, attempt: Attempt { team_size, quantum }, inbox }
+    }
+
+    /// Moves waiting jobs into a slot's batch, while that takes them.
+    fn fill_batch(&mut self, slot: usize, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) {
+        /// So many jobs that cannot join are passed over. Those of a size that is not known yet must run alone first.
+        const MOST_PASSED: usize = 32;
+        let Slot::Taken(Running { inbox: Some(inbox), .. }) = &self.slots[slot] else { return };
+        let inbox = inbox.clone();
+        while inbox.is_open() {
+            let mut candidates = self.queue.with_key(inbox.key).take(MOST_PASSED);
+            let id = candidates.find(|job| batch::needs(job, now).is_some()).map(|job| job.id);
+            drop(candidates);
+            let Some(job) = id.and_then(|id| self.queue.remove(id)) else { return };
+            let estimate = *job.cost.lock();
+            if let Some(refusal) = self.lateness(&job, estimate, now).filter(|_| job.arrival < Some(now)) {
+                refuse(job, refusal);
+            } else if let Some(job) = inbox.offer(job, now) {
+                return self.enqueue(job, now);
+            } else if let Slot::Taken(running) = &mut self.slots[slot] {
+                running.is_batch = true;
+                if running.lane == Lane::Short {
+                    running.lane = Lane::Medium;
+                }
+            }
+        }
     }
 
     fn note_overruns(&mut self, now: Instant) {
@@ -241,7 +279,9 @@ impl Gate {
                 (running.lane, running.least_work) = (lane, work);
             }
             // Again each time, or short calls like it would send the next long one into their lane.
-            running.cost.lock().raise_most(running.least_work);
+            if !running.is_batch {
+ running.cost.lock().raise_most(running.least_work);
+}
         }
     }
 

@@ -1,5 +1,6 @@
 //! A call that the scheduler owns.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,8 @@ use torchscope_torch::{Device, Result};
 pub(crate) struct JobId(u64);
 
 impl JobId {
+    pub const FIRST: Self = Self(0);
+
     pub fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Relaxed))
@@ -29,8 +32,8 @@ pub(crate) struct Attempt {
 }
 
 pub(crate) enum Run {
-    Ended(Result<Vec<u8>>),
-    /// It used up its quantum, and will be run again from the start.
+    Ended(Ending),
+    /// It is to run again from the start, as it used up its quantum or found no memory beside its batch.
     Preempted,
 }
 
@@ -40,7 +43,18 @@ pub(crate) enum Ending {
     Refused(Refusal),
 }
 
-pub(crate) type Work = Box<dyn FnMut(Attempt) -> Run + Send>;
+pub(crate) trait Work: Any + Send {
+    fn run(&mut self, attempt: Attempt, batch: &mut dyn Joiners) -> Run;
+}
+
+/// The jobs that join a running one. They have its batch key, and so its type of work.
+pub(crate) trait Joiners {
+    /// Takes those that have come since the last time. With `is_last`, no more come.
+    fn admit(&mut self, is_last: bool) -> &mut [Job];
+
+    /// All that have been admitted, in order, each with a place for its outcome.
+    fn outcomes(&mut self) -> (&mut [Job], &mut Vec<Run>);
+}
 
 pub(crate) struct Job {
     pub id: JobId,
@@ -52,9 +66,11 @@ pub(crate) struct Job {
     /// It waits for its model's state, and not yet for a worker.
     pub is_blocked: bool,
     pub is_restartable: bool,
-    /// It has had a trial run, and was not short.
+    /// It has been preempted, or is having its trial run.
     pub was_tried: bool,
-    pub work: Work,
+    /// The same for the jobs that can run as one batch.
+    pub batch_key: Option<usize>,
+    pub work: Box<dyn Work>,
     pub on_end: Box<dyn FnOnce(Ending) + Send>,
 }
 

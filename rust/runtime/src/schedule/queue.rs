@@ -28,6 +28,8 @@ impl Lane {
 pub(super) struct Queue {
     jobs: FxHashMap<JobId, (Job, Option<Instant>)>,
     lanes: [BTreeSet<JobId>; Lane::ALL.len()],
+    /// The jobs that can run in a batch, by its key.
+    batchable: BTreeSet<(usize, JobId)>,
     latest_starts: BTreeSet<(Instant, JobId)>,
 }
 
@@ -40,6 +42,7 @@ impl Queue {
         latest_start: Option<Instant>,
     ) {
         lanes.into_iter().for_each(|lane| _ = self.lanes[lane as usize].insert(job.id));
+        self.batchable.extend(job.batch_key.filter(|_| !job.is_blocked).map(|key| (key, job.id)));
         self.latest_starts.extend(latest_start.map(|time| (time, job.id)));
         self.jobs.insert(job.id, (job, latest_start));
     }
@@ -47,6 +50,7 @@ impl Queue {
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
         let (job, latest_start) = self.jobs.remove(&id)?;
         self.lanes.iter_mut().for_each(|lane| _ = lane.remove(&id));
+        job.batch_key.inspect(|&key| _ = self.batchable.remove(&(key, id)));
         latest_start.inspect(|&time| _ = self.latest_starts.remove(&(time, id)));
         // A burst must not leave its table behind.
         if self.jobs.is_empty() {
@@ -63,6 +67,11 @@ impl Queue {
 
     pub fn head(&self, lane: Lane) -> Option<&Job> {
         Some(&self.jobs[self.lanes[lane as usize].first()?].0)
+    }
+
+    /// The jobs with a batch key, in order.
+    pub fn with_key(&self, key: usize) -> impl Iterator<Item = &Job> {
+        self.batchable.range((key, JobId::FIRST)..(key + 1, JobId::FIRST)).map(|(_, id)| &self.jobs[id].0)
     }
 
     /// Takes the head out of this lane alone.

@@ -1,11 +1,13 @@
 //! Linear layers with the pointwise nodes after them, and lookups in a table that one has packed.
 
-use torchscope_kernels::{self as kernels, Dims, Epilogue, Matrix};
+use std::sync::Arc;
+
+use torchscope_kernels::{self as kernels, Dims, Epilogue, Matrix, Weights};
 use torchscope_torch::{DType, Device, Error, Kind};
 
 use super::chain::{Chain, after_layer};
 use crate::plan::array::Array;
-use crate::plan::call::Call;
+use crate::plan::call::{Call, Sums};
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
 use crate::plan::weight::Packing;
@@ -19,28 +21,59 @@ pub(super) fn packing(call: Call) -> Option<(&'static str, Packing)> {
     Some((name, Packing::linear(call.weight_layout(name)?, axis)?))
 }
 
-pub(super) fn linear(call: Call, chain: Option<&Chain>) -> Option<Item> {
-    let input =
-        call.array("input").or_else(|| call.array("matrix").filter(|own| own.rank() == 2))?;
-    let (name, packing) = packing(call)?;
-    let (inputs, outputs) = (packing.shape.inputs, packing.shape.outputs);
-    let mut sizes = Dims::from(input.sizes());
-    (sizes.pop()? == inputs).then(|| sizes.push(outputs))?;
-    let rows = input.actual().count() / inputs;
-    (rows >= ROWS_WORTH_PACKING || matches!(call.item(name)?, Item::Weight(_))).then_some(())?;
-    let (shift, weights) = (call.parameter("bias", &[outputs])?, call.weights(name, &packing)?);
+/// The arguments of a layer that the kernel can take.
+pub(in crate::plan) struct Operands {
+    /// The input, or a copy of it in which each row is consecutive.
+    input: Array,
+    row_stride: usize,
+    pub rows: usize,
+    pub weights: Arc<Weights>,
+    pub bias: Option<Array>,
+    result_sizes: Dims,
+}
 
-    let as_rows = input.actual().reshaped(&[rows, inputs]).filter(|rows| rows.strides[1] == 1);
-    let copy = if as_rows.is_some() { None } else { Some(input.row_major(call.context())?) };
-    let matrix = Matrix {
-        data: copy.as_ref().unwrap_or(input).floats(),
-        row_stride: as_rows.map_or(inputs, |rows| rows.strides[0]),
-        column_stride: 1,
-    };
+impl Operands {
+    pub fn of(call: Call) -> Option<Self> {
+        let input =
+            call.array("input").or_else(|| call.array("matrix").filter(|own| own.rank() == 2))?;
+        let (name, packing) = packing(call)?;
+        let (inputs, outputs) = (packing.shape.inputs, packing.shape.outputs);
+        let mut result_sizes = Dims::from(input.sizes());
+        (result_sizes.pop()? == inputs).then(|| result_sizes.push(outputs))?;
+        let rows = input.actual().count() / inputs;
+        (rows >= ROWS_WORTH_PACKING || matches!(call.item(name)?, Item::Weight(_))).then_some(())?;
+        let bias = call.parameter("bias", &[outputs])?.and(call.array("bias")).cloned();
+        let weights = call.weights(name, &packing)?;
+        let (input, row_stride) = match input.actual().reshaped(&[rows, inputs]) {
+            Some(matrix) if matrix.strides[1] == 1 => (input.clone(), matrix.strides[0]),
+            _ => (input.row_major(call.context())?, inputs),
+        };
+        Some(Self { input, row_stride, rows, weights, bias, result_sizes })
+    }
+
+    pub fn matrix(&self) -> Matrix<'_> {
+        Matrix { data: self.input.floats(), row_stride: self.row_stride, column_stride: 1 }
+    }
+}
+
+/// The bytes of the layer's weight, if that and its bias are the same for every call.
+pub(in crate::plan) fn constant_bytes(call: Call) -> Option<usize> {
+    let Item::Weight(weight) = call.item(packing(call)?.0)? else { return None };
+    (!call.has("bias") || call.item("bias").is_some()).then(|| weight.bytes())
+}
+
+pub(super) fn linear(call: Call, chain: Option<&Chain>) -> Option<Item> {
+    let (operands, context) = (Operands::of(call)?, call.context());
+    let (sizes, sums) = (&operands.result_sizes, call.frame.sums.take());
     let order: Dims = (0..sizes.len()).collect();
-    after_layer(call, chain, Layout::row_major(&sizes), &order, |chain, output| {
-        let epilogue = Epilogue { scale: None, shift, chain };
-        kernels::linear(call.context(), matrix, &weights, &epilogue, output)
+    after_layer(call, chain, Layout::row_major(sizes), &order, |chain, output| match &sums {
+        Some(Sums { all, start }) => {
+            kernels::finish_linear(context, all[*start..].into(), operands.weights.shape().outputs, chain, output)
+        }
+        None => {
+            let epilogue = Epilogue { scale: None, shift: operands.bias.as_ref().map(Array::floats), chain };
+            kernels::linear(context, operands.matrix(), &operands.weights, &epilogue, output)
+        }
     })
 }
 

@@ -1,8 +1,17 @@
 use torchscope_memory::Limits;
-use torchscope_model::Sample;
+use torchscope_model::{Load, Sample};
 
 use super::*;
-use crate::schedule::job::Run;
+use crate::schedule::batch::Batch;
+use crate::schedule::job::{Joiners, Run, Work};
+
+struct Nothing;
+
+impl Work for Nothing {
+    fn run(&mut self, _: Attempt, _: &mut dyn Joiners) -> Run {
+        Run::Preempted
+    }
+}
 
 const TWO: Threads = Threads { processors: 2, team_size: 2, team_is_fixed: false };
 
@@ -32,7 +41,8 @@ fn job(cost: &Cost) -> Job {
         is_blocked: false,
         is_restartable: true,
         was_tried: false,
-        work: Box::new(|_| Run::Preempted),
+        batch_key: None,
+        work: Box::new(Nothing),
         on_end: Box::new(drop),
     }
 }
@@ -205,4 +215,33 @@ fn teams_shrink_with_demand_unless_they_are_fixed() {
     );
     let mut cpu = Simulation::new(Device::CPU, Threads { team_is_fixed: true, ..eight });
     assert_eq!([(); 2].map(|()| cpu.submit(job(&cost)).unwrap().attempt.team_size), [8, 8]);
+}
+
+/// A call of 20 ms that adds `work` milliseconds and `mebibytes` to a batch.
+fn batchable(key: usize, work: u64, mebibytes: usize) -> Job {
+    let cost = cost(&[20; 3]);
+    cost.lock().load_in_batch = Some(Load { work: millis(work), bytes: mebibytes << 20 });
+    Job { batch_key: Some(key), ..job(&cost) }
+}
+
+#[test]
+fn a_batch_is_bounded_by_time_memory_and_deadlines() {
+    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 9), (1, 16, 9000, 3), (10, 1, 100, 4)] {
+        let mut cpu = Simulation::new(Device::CPU, TWO);
+        let leader = cpu.submit(cpu.with_timeout(timeout, batchable(1, work, mebibytes))).unwrap();
+        assert_eq!(cpu.submit_many(joiners, || batchable(1, work, mebibytes)), 0);
+        assert!(cpu.submit(batchable(1, work, mebibytes)).is_some());
+        assert_eq!(Batch::new(leader.inbox).close().len(), joiners);
+    }
+}
+
+#[test]
+fn only_calls_of_its_method_join_a_batch_and_only_while_it_is_open() {
+    let mut cpu = Simulation::new(Device::CPU, TWO);
+    let leader = cpu.submit(batchable(1, 1, 1)).unwrap();
+    assert!(cpu.submit(batchable(2, 1, 1)).is_some());
+    assert!(Batch::new(leader.inbox).close().is_empty());
+    assert_eq!(cpu.submit_many(5, || batchable(1, 1, 1)), 0);
+    cpu.gate.release(leader.slot, cpu.now);
+    assert_eq!(Batch::new(cpu.after(1).remove(0).inbox).close().len(), 4);
 }

@@ -16,7 +16,10 @@ import org.jspecify.annotations.Nullable;
  * @param failed the calls that have thrown or been cancelled, without those that were refused
  * @param refused the calls that a full queue or a deadline turned away before they ran
  * @param waitingNanos the time that calls have waited, added up as each wait ends
- * @param runningNanos the time that calls have run, added up as each run ends
+ * @param runs how many runs have ended, with the trials of calls that then started again
+ * @param runningNanos the time that those runs took
+ * @param batches how many times two or more calls have run as one batch
+ * @param batchedCalls the calls in those batches
  */
 public record CallMetrics(
     String model,
@@ -26,7 +29,10 @@ public record CallMetrics(
     long failed,
     long refused,
     long waitingNanos,
-    long runningNanos) {
+    long runs,
+    long runningNanos,
+    long batches,
+    long batchedCalls) {
   private static final List<Runnable> LOAD_LISTENERS = new CopyOnWriteArrayList<>();
 
   /** Returns the figures for each name that an open model has, across all class loaders. */
@@ -64,6 +70,6 @@ public record CallMetrics(
             in.number(),
             in.number(),
             in.number(),
-            in.number()));
+            in.number(), in.number(), in.number(), in.number()));
   }
 }

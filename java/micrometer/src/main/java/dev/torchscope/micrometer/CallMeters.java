@@ -38,19 +38,20 @@ final class CallMeters {
   }
 
   private List<Meter> register(String model) {
-    ToLongFunction<CallMetrics> ran = calls -> calls.succeeded() + calls.failed();
     return List.of(
         gauge(model, "queued", CallMetrics::queued, "Calls that are waiting"),
         gauge(model, "running", CallMetrics::running, "Calls that are running"),
         counter(model, "succeeded", CallMetrics::succeeded, "Calls that returned a result"),
         counter(model, "failed", CallMetrics::failed, "Calls that threw or were cancelled"),
         counter(model, "refused", CallMetrics::refused, "Calls that overload turned away"),
+        counter(model, "batches", CallMetrics::batches, "Batches of two or more calls"),
+        counter(model, "batched", CallMetrics::batchedCalls, "Calls that ran in such a batch"),
         timer(
             model,
             "wait",
-            calls -> ran.applyAsLong(calls) + calls.refused(),
+            calls -> calls.succeeded() + calls.failed() + calls.refused(),
             CallMetrics::waitingNanos),
-        timer(model, "run", ran, CallMetrics::runningNanos));
+        timer(model, "run", CallMetrics::runs, CallMetrics::runningNanos));
   }
 
   /**
@@ -64,26 +65,18 @@ final class CallMeters {
         .register(registry);
   }
 
-  private Meter counter(
-      String model, String name, ToLongFunction<CallMetrics> figure, String description) {
-    return FunctionCounter.builder(
-            "torchscope.calls." + name, this, _ -> (double) read(model, figure))
+  private Meter counter(String model, String name, ToLongFunction<CallMetrics> figure, String description) {
+    Total total = new Total(model, figure);
+    return FunctionCounter.builder("torchscope.calls." + name, this, _ -> (double) total.read())
         .tag("model", model)
         .description(description)
         .register(registry);
   }
 
-  private Meter timer(
-      String model,
-      String verb,
-      ToLongFunction<CallMetrics> count,
-      ToLongFunction<CallMetrics> nanos) {
-    return FunctionTimer.builder(
-            "torchscope.calls." + verb,
-            this,
-            _ -> read(model, count),
-            _ -> (double) read(model, nanos),
-            NANOSECONDS)
+  private Meter timer(String model, String verb, ToLongFunction<CallMetrics> count, ToLongFunction<CallMetrics> nanos) {
+    Total calls = new Total(model, count);
+    Total time = new Total(model, nanos);
+    return FunctionTimer.builder("torchscope.calls." + verb, this, _ -> calls.read(), _ -> (double) time.read(), NANOSECONDS)
         .tag("model", model)
         .description("How long calls " + verb)
         .register(registry);
@@ -91,5 +84,25 @@ final class CallMeters {
 
   private static long read(String model, ToLongFunction<CallMetrics> figure) {
     return CallMetrics.of(model).map(figure::applyAsLong).orElse(0L);
+  }
+
+  /** A figure that never falls, though the model's own starts from 0 once no model has the name. */
+  private static final class Total {
+    private final String model;
+    private final ToLongFunction<CallMetrics> figure;
+    private long last;
+    private long total;
+
+    Total(String model, ToLongFunction<CallMetrics> figure) {
+      this.model = model;
+      this.figure = figure;
+    }
+
+    synchronized long read() {
+      long now = CallMeters.read(model, figure);
+      total += now >= last ? now - last : now;
+      last = now;
+      return total;
+    }
   }
 }

@@ -54,6 +54,7 @@ class NativeMemoryMetricsTest {
             .containsExactly(
                 (double) model.metrics().waitingNanos(), (double) model.metrics().runningNanos());
       }
+      assertThat(registry.get("torchscope.calls.succeeded").functionCounter().count()).isEqualTo(2);
       TorchModel.compile(source).close();
       assertThat(registry.find("torchscope.calls.queued").gauges())
           .map(gauge -> gauge.getId().getTag("model"))
