@@ -11,7 +11,7 @@ use crate::budget::WorkingMemory;
 use crate::eviction::{Claimant, Evictable};
 use crate::heap::Refuse;
 use crate::quantum::Meter;
-use crate::{HEAP, Limits, PinnedUse, Quantum, Refusal};
+use crate::{HEAP, Limits, Quantum, Refusal};
 
 scoped_thread_local!(static CURRENT: Operation);
 
@@ -26,6 +26,15 @@ pub struct Operation {
     pinned_use: Cell<Option<PinnedUse>>,
     refusal: OnceCell<Refusal>,
     largest_block: Cell<usize>,
+}
+
+/// What a pinned block is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PinnedUse {
+    /// A tensor that the application may keep. These leave a quarter of the pool to staging.
+    Tensor,
+    /// A buffer that lives for one copy.
+    Staging,
 }
 
 /// What an operation produced. `value` is not to be trusted if there is a `refusal`.

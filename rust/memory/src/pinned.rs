@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::PinnedUse;
 use crate::runs::{Run, Runs};
 use crate::{HEAP, Overhead};
 
@@ -19,15 +20,6 @@ const MOST_SLABS: usize = 8;
 const SHARE_OF_LIMIT: usize = 8;
 /// A slab that has been empty for this long is given back.
 const IDLE: Duration = Duration::from_secs(5);
-
-/// What a pinned block is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PinnedUse {
-    /// A tensor that the application may keep. These leave a quarter of the pool to staging.
-    Tensor,
-    /// A buffer that lives for one copy.
-    Staging,
-}
 
 /// Page-aligned pinned memory, which is valid until `owner` is dropped.
 pub struct PinnedMemory {
