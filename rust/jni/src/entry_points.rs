@@ -103,9 +103,9 @@ natives! { boundary::runtime, 'local:
         Ok(cuda::trim()?)
     }
 
-    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, bfloat16: bool, trusts_inputs: bool, max_queued: i32) -> i64 {
+    fn open_model(java, name: JByteArray<'local>, text: JByteArray<'local>, is_source: bool, device: i8, optimize: bool, precision: i32, trusts_inputs: bool, max_queued: i32) -> i64 {
         let origin = if is_source { Origin::Source(java.text(&text)?) } else { Origin::File(path(java, &text)?) };
-        let precision = if bfloat16 { Precision::BFloat16 } else { Precision::Full };
+        let precision = [Precision::Full, Precision::BFloat16, Precision::Int8][precision as usize];
         let (device, concurrent_calls) = (Device(device), runtime::most_concurrent_calls(Device(device)));
         Ok(models::open(&java.text(&name)?, origin, ModelOptions { device, optimize, precision, trusts_inputs, concurrent_calls }, max_queued as usize)?.0)
     }

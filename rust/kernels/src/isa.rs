@@ -89,6 +89,23 @@ pub(crate) trait Isa: Simd {
         self.select_f32s(self.less_than_f32s(first, second), first, second)
     }
 
+    /// Whether it has the next three, which take lanes for integers. Without them, int8 is no faster than float32.
+    const HAS_PAIR_PRODUCTS: bool = false;
+
+    /// Widens the low or the high byte of each 16-bit lane, with its sign.
+    fn widen_bytes(self, _words: Self::f32s, _is_high: bool) -> Self::f32s {
+        unreachable!("no weight is packed as int8")
+    }
+
+    /// Adds the products of two pairs of 16-bit lanes to each 32-bit lane.
+    fn add_pair_products(self, _sums: Self::f32s, _a: Self::f32s, _b: Self::f32s) -> Self::f32s {
+        unreachable!("no weight is packed as int8")
+    }
+
+    fn integers_to_floats(self, _integers: Self::f32s) -> Self::f32s {
+        unreachable!("no weight is packed as int8")
+    }
+
     /// Loads fewer floats than a vector has, and zeros.
     ///
     /// # Safety
@@ -127,6 +144,24 @@ mod x86 {
             "avx512"
         }
 
+        const HAS_PAIR_PRODUCTS: bool = true;
+
+        #[inline(always)]
+        fn widen_bytes(self, words: Self::f32s, is_high: bool) -> Self::f32s {
+            let raised = if is_high { cast(words) } else { self.avx512bw._mm512_slli_epi16::<8>(cast(words)) };
+            cast(self.avx512bw._mm512_srai_epi16::<8>(raised))
+        }
+
+        #[inline(always)]
+        fn add_pair_products(self, sums: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+            cast(self.avx512f._mm512_add_epi32(cast(sums), self.avx512bw._mm512_madd_epi16(cast(a), cast(b))))
+        }
+
+        #[inline(always)]
+        fn integers_to_floats(self, integers: Self::f32s) -> Self::f32s {
+            cast(self.avx512f._mm512_cvtepi32_ps(cast(integers)))
+        }
+
         #[inline(always)]
         fn zip(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
             const LOW: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
@@ -156,6 +191,24 @@ mod x86 {
     impl Isa for V3 {
         fn name(self) -> &'static str {
             "avx2"
+        }
+
+        const HAS_PAIR_PRODUCTS: bool = true;
+
+        #[inline(always)]
+        fn widen_bytes(self, words: Self::f32s, is_high: bool) -> Self::f32s {
+            let raised = if is_high { cast(words) } else { self.avx2._mm256_slli_epi16::<8>(cast(words)) };
+            cast(self.avx2._mm256_srai_epi16::<8>(raised))
+        }
+
+        #[inline(always)]
+        fn add_pair_products(self, sums: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+            cast(self.avx2._mm256_add_epi32(cast(sums), self.avx2._mm256_madd_epi16(cast(a), cast(b))))
+        }
+
+        #[inline(always)]
+        fn integers_to_floats(self, integers: Self::f32s) -> Self::f32s {
+            cast(self.avx._mm256_cvtepi32_ps(cast(integers)))
         }
 
         #[inline(always)]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::context::{Context, Pieces, Result};
+use crate::encoding::{Encoding, Float32};
 use crate::epilogue::Epilogue;
 use crate::floats::{Floats, Output};
 use crate::isa::Isa;
@@ -29,7 +30,11 @@ pub(crate) struct LayerProduct<'a> {
 
 impl LayerProduct<'_> {
     /// `locate` says where some rows are. With a pointwise chain, their results must be consecutive.
-    pub fn run<S: Isa>(
+    pub fn run<S: Isa>(&self, simd: S, context: &Context, locate: impl Fn(Range<usize>) -> Rows + Sync) -> Result {
+        self.run_as::<S, Float32>(simd, context, locate)
+    }
+
+    pub fn run_as<S: Isa, E: Encoding>(
         &self,
         simd: S,
         context: &Context,
@@ -37,7 +42,7 @@ impl LayerProduct<'_> {
     ) -> Result {
         let Weights { shape, panels, .. } = *self.weights;
         let (columns, all_panels) = (shape.groups * shape.outputs, shape.groups * panels.count());
-        let depth = self.segments.iter().map(|segment| segment.len).sum();
+        let depth = self.segments.iter().map(|segment| segment.len * E::PARTS).sum();
         let (block_rows, run) = self.cut::<S>(depth, all_panels, context.threads());
         let runs = all_panels.div_ceil(run);
         let pieces = Pieces {
@@ -61,7 +66,7 @@ impl LayerProduct<'_> {
                     finish: &finish.starting_at(column),
                     resumes: false,
                 };
-                product.run(simd, &rows);
+                product.run_as::<S, E>(simd, &rows);
                 (block.column, block.columns) =
                     (block.column.min(column), block.columns + panel.width);
             }

@@ -1,5 +1,7 @@
 //! Linear layers.
 
+use std::ops::Range;
+
 use torchscope_memory::FloatBuffer;
 
 use crate::context::{Context, Pieces, Result, scratch};
@@ -12,7 +14,10 @@ use crate::vector::for_each_vector;
 use crate::layer_product::LayerProduct;
 use crate::product::{Rows, Segment};
 use crate::strided::{Block, Matrix};
-use crate::weights::Weights;
+use crate::tile::Row;
+use crate::quantize::{QuantizedRows, quantize_rows};
+use crate::encoding::{BFloat16Pairs, Int8Quads, Precision};
+use crate::weights::{WeightShape, Weights};
 
 /// Fills the rows of `output` from those of `input`, whose columns must be consecutive.
 pub fn linear(
@@ -24,16 +29,23 @@ pub fn linear(
 ) -> Result {
     let shape = weights.shape();
     assert!(input.column_stride == 1 || shape.inputs == 1);
-    let product = LayerProduct {
-        left: input.data,
-        segments: &Segment::whole(shape.inputs),
-        weights,
-        rows: output.len() / shape.outputs,
-        epilogue,
-        output: output.into(),
-    };
+    let rows = output.len() / shape.outputs;
+    let product = LayerProduct { left: input.data, segments: &Segment::whole(weights.panels.depth), weights, rows, epilogue, output: output.into() };
     let locate = |rows| Rows::at(rows, input.row_stride, shape.outputs);
-    dispatch!(context.instruction_set, simd => product.run(simd, context, locate))
+    dispatch!(context.instruction_set, simd => match weights.rounding.precision {
+        Precision::Full => product.run(simd, context, locate),
+        Precision::BFloat16 => product.run_as::<_, BFloat16Pairs>(simd, context, locate),
+        Precision::Int8 => run_on_integers(simd, context, input, product),
+    })
+}
+
+fn run_on_integers<S: Isa>(simd: S, context: &Context, input: Matrix, product: LayerProduct) -> Result {
+    assert!(product.epilogue.scale.is_none());
+    let WeightShape { inputs, outputs, .. } = product.weights.shape();
+    let QuantizedRows { data, start, stride } = quantize_rows(simd, context, input, [product.rows, inputs])?;
+    let epilogue = &Epilogue { scale: product.weights.factors.as_deref().map(Floats::from), ..*product.epilogue };
+    let locate = |rows: Range<usize>| Rows::new(rows.len(), |row| Row { left: start + (rows.start + row) * stride, output: (rows.start + row) * outputs });
+    LayerProduct { left: data[..].into(), epilogue, ..product }.run_as::<_, Int8Quads>(simd, context, locate)
 }
 
 /// Some of a linear layer's rows, whose columns are consecutive.
@@ -87,8 +99,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::WeightShape;
-    use crate::testing::{Array, Ending, assert_close, config, on_every_context};
+    use crate::strided::{Strided, Target};
+    use crate::testing::{Array, Ending, assert_close, config, contexts, on_every_context};
 
     fn run(
         context: &Context,
@@ -116,6 +128,49 @@ mod tests {
                 ending.with_epilogue(|epilogue| run(context, &input.data, &weight, epilogue, output))
             });
             assert_close(&results, &ending.expected((0..rows * outputs).map(sum)), 1e-5);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn rounded_weights_are_near_the_originals_and_give_the_product_of_their_values(
+            rows in 1..30_usize, outputs in 1..80_usize, inputs in prop_oneof![9 => 1..70_usize, 1 => 4000..4300_usize], is_int8: bool, seed: u64,
+        ) {
+            let (precision, step) = if is_int8 { (Precision::Int8, 1.0 / 127.0) } else { (Precision::BFloat16, 1.0 / 128.0) };
+            let (input, weight) = (Array::random(&[rows, inputs], seed), Array::permuted(&[1, outputs, 1, 1, inputs], !seed));
+            let (ending, originals) = (Ending::random(rows, outputs, seed), weight.values());
+            for context in contexts() {
+                let shape = WeightShape::linear(outputs, inputs);
+                let weights = Weights::round(&context, shape, weight.strided(), precision).unwrap().unwrap();
+                let mut rounded = vec![f32::NAN; outputs * inputs];
+                weights.unpack(&context, Target { data: &mut rounded, strides: &[0, inputs, 0, 0, 1] }).unwrap();
+                for (originals, rounded) in originals.chunks(inputs).zip(rounded.chunks(inputs)) {
+                    let bound = originals.iter().fold(0.0, |most, each| each.abs().max(most)) * step * 0.501;
+                    prop_assert!(originals.iter().zip(rounded).all(|(&a, &b)| (a - f64::from(b)).abs() <= bound));
+                }
+                let sum = |at: usize| (0..inputs).map(|term| input.at(&[at / outputs, term]) * f64::from(rounded[at % outputs * inputs + term])).sum();
+                let (mut output, ending) = (vec![f32::NAN; rows * outputs], Ending { scale: None, ..ending.clone() });
+                let matrix = Matrix::by_rows(input.data[..].into(), inputs);
+                ending.with_epilogue(|epilogue| linear(&context, matrix, &weights, epilogue, &mut output)).unwrap();
+                assert_close(&[output], &ending.expected((0..rows * outputs).map(sum)), if is_int8 { 2e-3 } else { 1e-5 });
+            }
+        }
+    }
+
+    #[test]
+    fn the_largest_integer_sums_do_not_overflow_and_a_nan_stays_in_its_row() {
+        const INPUTS: usize = 3 * 4096;
+        let (mut input, weight) = (vec![-2.0; 3 * INPUTS], vec![0.5; INPUTS]);
+        input[INPUTS + 7] = f32::NAN;
+        input[2 * INPUTS..].fill(0.0);
+        for context in contexts() {
+            let from = Strided { data: weight[..].into(), strides: &[0, INPUTS, 0, 0, 1] };
+            let weights = Weights::round(&context, WeightShape::linear(1, INPUTS), from, Precision::Int8).unwrap().unwrap();
+            let mut output = [1.0; 3];
+            linear(&context, Matrix::by_rows(input[..].into(), INPUTS), &weights, &Epilogue::default(), &mut output).unwrap();
+            assert!((output[0] + INPUTS as f32).abs() < 0.1 && output[1].is_nan() && output[2] == 0.0, "{output:?}");
         }
     }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::encoding::{Encoding, Float32};
 use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, vectorized};
@@ -16,7 +17,7 @@ use crate::tile::{Row, Tile};
 /// The most rows in one piece of work. It is a multiple of every tile's height.
 pub(crate) const MOST_ROWS: usize = 96;
 /// So many rows of a panel stay in the second-level cache, beside the left side's.
-const PASS_DEPTH: usize = 1024;
+pub(crate) const PASS_DEPTH: usize = 1024;
 /// The terms in one turn of the innermost loop.
 const UNROLL: usize = 4;
 /// The floats in a cache line.
@@ -94,11 +95,16 @@ pub(crate) struct Product<'a> {
 }
 
 impl Product<'_> {
-    #[inline(never)]
     pub fn run<S: Isa>(&self, simd: S, rows: &Rows) {
+        self.run_as::<S, Float32>(simd, rows);
+    }
+
+    /// Segments count the rows of the panel, on both sides.
+    #[inline(never)]
+    pub fn run_as<S: Isa, E: Encoding>(&self, simd: S, rows: &Rows) {
         // The innermost loop reads without checks of its own.
         for segment in self.segments {
-            self.left.part(rows.furthest + segment.left, segment.len);
+            self.left.part(rows.furthest + segment.left * E::PARTS, segment.len * E::PARTS);
             self.panel
                 .data
                 .part(segment.panel_row * self.panel.width, segment.len * self.panel.width);
@@ -112,7 +118,7 @@ impl Product<'_> {
             let segments;
             (segments, rest) = rest.split_at(count);
             let finish = if rest.is_empty() { self.finish } else { &Finish::NOTHING };
-            Product { segments, finish, resumes, ..*self }.pass(simd, &rows.places, depth);
+            Product { segments, finish, resumes, ..*self }.pass::<S, E>(simd, &rows.places, depth);
             if rest.is_empty() {
                 return;
             }
@@ -121,7 +127,7 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    fn pass<S: Isa>(&self, simd: S, rows: &[Row], depth: usize) {
+    fn pass<S: Isa, E: Encoding>(&self, simd: S, rows: &[Row], depth: usize) {
         let (width, vectors) = (self.panel.width, self.panel.width.div_ceil(S::LANES));
         // A narrow tile is taller, so that it has enough sums to keep the multipliers busy.
         let height = if vectors * 2 <= S::TILE_VECTORS { 8 } else { 6 };
@@ -147,8 +153,8 @@ impl Product<'_> {
                 ($($vectors:literal: $($rows:literal)+;)+) => {
                     match (vectors, rows.len().min(height), width.is_multiple_of(S::LANES)) {
                         $($(
-                            ($vectors, $rows, true) if $vectors <= S::TILE_VECTORS => self.tiles::<S, $rows, $vectors, true>(simd, rows, ahead),
-                            ($vectors, $rows, false) if $vectors <= S::TILE_VECTORS => self.tiles::<S, $rows, $vectors, false>(simd, rows, ahead),
+                            ($vectors, $rows, true) if $vectors <= S::TILE_VECTORS => self.tiles::<S, E, $rows, $vectors, true>(simd, rows, ahead),
+                            ($vectors, $rows, false) if $vectors <= S::TILE_VECTORS => self.tiles::<S, E, $rows, $vectors, false>(simd, rows, ahead),
                         )+)+
                         _ => unreachable!("no tile has that shape"),
                     }
@@ -164,7 +170,7 @@ impl Product<'_> {
     /// `IS_WHOLE` says that the panel's rows are whole vectors.
     #[inline(never)]
     #[allow(unsafe_code, reason = "the innermost loop's bounds are checked once, before it starts")]
-    fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize, const IS_WHOLE: bool>(
+    fn tiles<S: Isa, E: Encoding, const ROWS: usize, const VECTORS: usize, const IS_WHOLE: bool>(
         &self,
         simd: S,
         rows: &[Row],
@@ -178,7 +184,7 @@ impl Product<'_> {
             let near_end = (panel.data.len() + width).saturating_sub(VECTORS * S::LANES) / width;
             for rows in rows.as_chunks::<ROWS>().0 {
                 let mut tile = Tile::<S, ROWS, VECTORS>::zeros(simd, width);
-                if resumes {
+                if resumes && !E::IS_INTEGER {
                     tile.add(*output, rows);
                 } else {
                     tile.prefetch(finish, output, rows);
@@ -186,7 +192,7 @@ impl Product<'_> {
                 for segment in segments {
                     let mut starts = [left.address(); ROWS];
                     for row in 0..ROWS {
-                        starts[row] = starts[row].wrapping_add(rows[row].left + segment.left);
+                        starts[row] = starts[row].wrapping_add(rows[row].left + segment.left * E::PARTS);
                     }
                     let right = panel.data.address().wrapping_add(segment.panel_row * width);
                     let whole = if IS_WHOLE {
@@ -199,7 +205,7 @@ impl Product<'_> {
                     unsafe {
                         while term + UNROLL <= whole {
                             for term in term..term + UNROLL {
-                                tile.add_products(
+                                tile.add_products::<E>(
                                     &starts,
                                     term,
                                     tile.read_row(right.add(term * width)),
@@ -209,7 +215,7 @@ impl Product<'_> {
                             term += UNROLL;
                         }
                         for term in term..whole {
-                            tile.add_products(
+                            tile.add_products::<E>(
                                 &starts,
                                 term,
                                 tile.read_row(right.add(term * width)),
@@ -218,8 +224,14 @@ impl Product<'_> {
                         for term in whole..segment.len {
                             let weights =
                                 tile.load_row(panel.data, (segment.panel_row + term) * width);
-                            tile.add_products(&starts, term, weights);
+                            tile.add_products::<E>(&starts, term, weights);
                         }
+                    }
+                }
+                if E::IS_INTEGER {
+                    tile.scale_integers(left, rows);
+                    if resumes {
+                        tile.add(*output, rows);
                     }
                 }
                 tile.finish(finish, output, rows);

@@ -1,6 +1,7 @@
 //! A few rows of a few vectors of sums, which stay in registers.
 #![allow(unsafe_code, reason = "the innermost loop's bounds are checked once, before it starts")]
 
+use crate::encoding::Encoding;
 use crate::epilogue::Finish;
 use crate::floats::{Floats, Output};
 use crate::isa::Isa;
@@ -75,22 +76,35 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         }
     }
 
-    /// Adds one term to each sum.
+    /// Adds the terms of one row of the panel to each sum.
     ///
     /// # Safety
-    /// Each row of `left` is valid for reading at `term`.
+    /// Each row of `left` is valid for reading at the words that meet that row.
     #[inline(always)]
-    pub unsafe fn add_products(
-        &mut self,
-        left: &[*const f32; ROWS],
-        term: usize,
-        weights: [Vector<S>; VECTORS],
-    ) {
-        for row in 0..ROWS {
-            // SAFETY: by the caller's promise.
-            let value = Vector::splat(self.simd, unsafe { left[row].add(term).read() });
+    pub unsafe fn add_products<E: Encoding>(&mut self, left: &[*const f32; ROWS], term: usize, words: [Vector<S>; VECTORS]) {
+        for part in 0..E::PARTS {
+            let mut weights = words;
             for vector in 0..VECTORS {
-                self.sums[row][vector] = value.mul_add(weights[vector], self.sums[row][vector]);
+                weights[vector] = E::part(words[vector], part);
+            }
+            for row in 0..ROWS {
+                // SAFETY: by the caller's promise.
+                let value = Vector::splat(self.simd, unsafe { left[row].add(term * E::PARTS + part).read() });
+                for vector in 0..VECTORS {
+                    self.sums[row][vector] = E::accumulate(self.sums[row][vector], value, weights[vector]);
+                }
+            }
+        }
+    }
+
+    /// Turns integer sums into floats, by the factor that stands before each row of `left`.
+    #[inline(always)]
+    pub fn scale_integers(&mut self, left: Floats, rows: &[Row]) {
+        for row in 0..ROWS {
+            let factor = left.get(rows[row].left - 1);
+            for vector in 0..VECTORS {
+                let sums = self.sums[row][vector];
+                self.sums[row][vector] = sums.with(self.simd.integers_to_floats(sums.lanes)) * factor;
             }
         }
     }

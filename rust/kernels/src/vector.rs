@@ -106,6 +106,25 @@ impl<S: Isa> Vector<S> {
         self.with(simd.select_f32s(simd.first_lanes(count), self.lanes, simd.splat_f32s(filler)))
     }
 
+    /// The bits that `mask` has, of each lane.
+    #[inline(always)]
+    pub fn masked(self, mask: u32) -> Self {
+        self.with(self.simd.and_f32s(self.lanes, f32::from_bits(mask).lanes(self.simd)))
+    }
+
+    #[inline(always)]
+    pub fn or_bits(self, other: Self) -> Self {
+        self.with(self.simd.or_f32s(self.lanes, other.lanes))
+    }
+
+    /// Each lane's bits, moved up by 16.
+    #[inline(always)]
+    pub fn low_half_raised(self) -> Self {
+        let simd = self.simd;
+        let bits = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(self.lanes), simd.splat_u32s(16));
+        self.with(simd.transmute_f32s_u32s(bits))
+    }
+
     #[inline(always)]
     pub fn sum_of_lanes(self) -> f32 {
         self.simd.reduce_sum_f32s(self.lanes)

@@ -7,9 +7,11 @@ use torchscope_memory::FloatBuffer;
 
 use crate::context::{Context, Pieces, Result, scratch};
 use crate::copy::StridedCopy;
+use crate::encoding::Precision;
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch, vectorized};
 use crate::panels::{Panel, Panels};
+use crate::quantize::Rounding;
 use crate::strided::{Strided, Target};
 use crate::vector::{Vector, for_each_vector};
 
@@ -41,12 +43,15 @@ impl WeightShape {
     }
 }
 
-/// The same floats as the original in another order. They are for the instruction set that packed them.
+/// The same floats as the original in another order, or rounded. They are for the instruction set that packed them.
 pub struct Weights {
     data: FloatBuffer,
     pub(crate) shape: WeightShape,
     /// Of each group.
     pub(crate) panels: Panels,
+    pub(crate) rounding: Rounding,
+    /// For int8, what each output's weights are to be multiplied by.
+    pub(crate) factors: Option<FloatBuffer>,
 }
 
 impl Weights {
@@ -78,12 +83,39 @@ impl Weights {
             );
             is_finite.fetch_and(all_finite(simd, *packed), Relaxed);
         })?;
-        Ok(is_finite.into_inner().then_some(Self { data, shape, panels }))
+        Ok(is_finite.into_inner().then_some(Self { data, shape, panels, rounding: Rounding::new::<S>(Precision::Full, 0), factors: None }))
     }
 
-    /// Gives back the original, bit for bit.
+    /// As [`Self::pack`] for a linear layer, in the precision that is nearest to `wanted` and of use.
+    pub fn round(context: &Context, shape: WeightShape, from: Strided, wanted: Precision) -> Result<Option<Self>> {
+        dispatch!(context.instruction_set, simd => Self::round_with(simd, context, shape, from, wanted))
+    }
+
+    fn round_with<S: Isa>(simd: S, context: &Context, shape: WeightShape, from: Strided, wanted: Precision) -> Result<Option<Self>> {
+        let rounding = Rounding::new::<S>(wanted, shape.inputs);
+        if rounding.precision == Precision::Full {
+            return Self::pack_with(simd, context, shape, from);
+        }
+        let panels = Panels::new(simd, rounding.words(shape.inputs), shape.outputs);
+        let (mut data, mut factors) = (scratch(panels.len())?, scratch(shape.outputs)?);
+        let words = Output::from(&mut *data);
+        for (output, factor) in factors.iter_mut().enumerate() {
+            let (first, width) = panels.span(output / panels.width);
+            let weights = (0..shape.inputs).map(|input| from.data.get(output * from.strides[1] + input * from.strides[4]));
+            let Some(own) = rounding.encode(weights, words.skip(first * panels.depth + output - first), width) else { return Ok(None) };
+            *factor = own;
+        }
+        let factors = (rounding.precision == Precision::Int8).then_some(factors);
+        Ok(Some(Self { data, shape, panels, rounding, factors }))
+    }
+
+    /// Gives back the original bit for bit, or its rounded values.
     pub fn unpack(&self, context: &Context, to: Target) -> Result {
         let (output, set) = (Output::from(to.data), context.instruction_set);
+        if self.rounding.precision != Precision::Full {
+            let outputs = Pieces { count: self.shape.outputs, cycles_each: 4 * self.shape.inputs };
+            return context.for_each(outputs, |own| self.copy_output(own, output.skip(own * to.strides[1]), to.strides[4]));
+        }
         for_each_panel(context, self.shape, self.panels, to.strides, |place| {
             let copy = StridedCopy::new(&place.sizes, &place.packed_strides, &place.strides);
             dispatch!(set, simd => copy.run(simd, self.floats().skip(place.packed_at), output.skip(place.at)));
@@ -92,18 +124,19 @@ impl Weights {
 
     /// Copies a linear layer's weights for each of these outputs into a row of `rows`.
     pub fn gather(&self, context: &Context, outputs: &[i64], rows: &mut [f32]) -> Result {
-        let (Panels { depth, width, .. }, rows) = (self.panels, Output::from(rows));
-        context.for_each_run(Pieces { count: outputs.len(), cycles_each: 4 * depth }, |run| {
-            for (row, output) in run.map(|row| (row, outputs[row] as usize)) {
-                let panel = self.panel(0, output / width);
-                for input in 0..depth {
-                    rows.set(
-                        row * depth + input,
-                        panel.data.get(input * panel.width + output % width),
-                    );
-                }
-            }
+        let (inputs, rows) = (self.shape.inputs, Output::from(rows));
+        context.for_each_run(Pieces { count: outputs.len(), cycles_each: 4 * inputs }, |run| {
+            run.for_each(|row| self.copy_output(outputs[row] as usize, rows.skip(row * inputs), 1));
         })
+    }
+
+    /// Copies a linear layer's weights for one output into every `stride`th float.
+    fn copy_output(&self, output: usize, to: Output, stride: usize) {
+        let panel = self.panel(0, output / self.panels.width);
+        let (words, factor) = (panel.data.skip(output - panel.column), self.factors.as_ref().map_or(1.0, |all| all[output]));
+        for input in 0..self.shape.inputs {
+            to.set(input * stride, self.rounding.decode(input, words, panel.width, factor));
+        }
     }
 
     pub fn shape(&self) -> WeightShape {
@@ -111,7 +144,7 @@ impl Weights {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.data)
+        size_of_val(&*self.data) + self.factors.as_deref().map_or(0, size_of_val)
     }
 
     #[inline(always)]

@@ -18,9 +18,10 @@ mod structure;
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
 
+pub use torchscope_kernels::Precision;
 pub use history::{Cost, Estimate, History, InputSize, Load, Sample, Sharing, TINY_BYTES, TINY_TIME};
 pub use model::{
-    Guarded, Method, Model, ModelOptions, Origin, Precision, StateGuard, StateLock, Ticket, Writes,
+    Guarded, Method, Model, ModelOptions, Origin, StateGuard, StateLock, Ticket, Writes,
     load_operators,
 };
 

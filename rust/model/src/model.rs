@@ -17,7 +17,7 @@ use std::sync::Arc;
 use torchscope_memory::Booking;
 
 pub use access::{StateGuard, Ticket, Writes};
-pub use load::{ModelOptions, Origin, Precision};
+pub use load::{ModelOptions, Origin};
 pub use method::Method;
 pub use state::{Guarded, Mutations, StateLock};
 
@@ -116,7 +116,7 @@ impl Model {
         Ok(value)
     }
 
-    /// A copy of one of the model's tensors, with the values that the file gave it.
+    /// A copy of one of the model's tensors, with the values that the file gave it, or those that they were rounded to.
     pub fn copy_of(&self, tensor: &Tensor) -> Result<Tensor> {
         self.packed.unpack(tensor).unwrap_or_else(|| cuda::duplicate(tensor))
     }

@@ -20,6 +20,7 @@ mod state_aliases;
 
 use std::collections::HashSet;
 
+use torchscope_kernels::Precision;
 use torchscope_torch::{
     Device, Function, Graph, Module, Primitive, RETYPE, Result, Value, intercept_operators,
     register_primitives,
@@ -54,6 +55,7 @@ static PRIMITIVES: &[&Primitive] = &[
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub optimize: bool,
+    pub precision: Precision,
     pub device: Device,
     /// `None` for source that was compiled here.
     pub saved_on: Option<SavedOn>,
@@ -119,7 +121,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     }
     let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
     let packed = if settings.optimize && is_understood && !settings.device.is_cuda() {
-        optimize(module, &mut methods, &constants)?
+        optimize(module, &mut methods, &constants, settings.precision)?
     } else {
         PackedWeights::default()
     };
@@ -134,6 +136,7 @@ fn optimize(
     module: &Module,
     methods: &mut [(&Function, Prepared)],
     constants: &[Value],
+    precision: Precision,
 ) -> Result<PackedWeights> {
     let Some(context) = plan::context(1) else { return Ok(PackedWeights::default()) };
     let (root, effects) = (module.object(), || methods.iter().map(|(_, method)| &method.effects));
@@ -155,7 +158,7 @@ fn optimize(
     if is_constant {
         plan::fold_constants(&mut all, &exposed, &context)?;
     }
-    let packed = PackedWeights::take_over(&mut all, &exposed, &context)?;
+    let packed = PackedWeights::take_over(&mut all, &exposed, precision, &context)?;
     for ((_, method), regions) in methods.iter_mut().zip(regions) {
         let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));
         method.plans = plans.collect::<Result<_>>()?;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use torchscope_kernels::Precision;
 use torchscope_memory::{HEAP, Operation, Outcome};
 use torchscope_torch::{Archive, Device, Error, IValue, Kind, Module, Result, Tag, Value, runtime};
 
@@ -18,14 +19,6 @@ const STACK_SIZE: usize = 256 << 20;
 pub enum Origin {
     File(PathBuf),
     Source(String),
-}
-
-/// The arithmetic that a model's layers may use.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Precision {
-    Full,
-    /// No kernel uses it yet.
-    BFloat16,
 }
 
 #[derive(Clone, Copy)]
@@ -110,9 +103,9 @@ fn from_module(
     options: ModelOptions,
     saved_on: Option<passes::SavedOn>,
 ) -> Result<(Model, usize)> {
-    let ModelOptions { device, optimize, .. } = options;
+    let ModelOptions { device, optimize, precision, .. } = options;
     let weights = ready_for_inference(&module.object())?;
-    let program = passes::prepare(module, passes::Settings { optimize, device, saved_on })?;
+    let program = passes::prepare(module, passes::Settings { optimize, precision, device, saved_on })?;
     let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
     let lock = StateLock::new(Mutations {
         writes_state: effects().any(|effects| effects.writes_state),

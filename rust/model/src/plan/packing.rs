@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use torchscope_graph::{EPILOGUE, Node, Value as Slot};
-use torchscope_kernels::Context;
+use torchscope_kernels::{Context, Precision};
 use torchscope_torch::{DType, Device, Result, Tensor};
 
 use super::array::Array;
@@ -18,6 +18,9 @@ use super::operators::{WeightUse, weight_use};
 use super::region::Region;
 use super::weight::{PackedWeight, Packing};
 use crate::footprint::{Footprint, Storage};
+
+/// A matrix with fewer weights stays in the cache. It is often a model's head, where errors count most.
+const WORTH_ROUNDING: usize = 16 << 10;
 
 /// A model's weights, by the identity of the tensor that held each.
 #[derive(Default)]
@@ -38,11 +41,12 @@ impl PackedWeights {
     pub fn take_over(
         regions: &mut [&mut Region],
         exposed: &Footprint,
+        precision: Precision,
         context: &Context,
     ) -> Result<Self> {
         let mut packed = Self::default();
         for uses in uses_of_tensors(regions, context)? {
-            let Some(weight) = uses.pack(exposed, context).map(Arc::new) else { continue };
+            let Some(weight) = uses.pack(exposed, precision, context).map(Arc::new) else { continue };
             for (region, slot) in uses.places {
                 regions[region].constants[slot.0] = Some(Item::Weight(weight.clone()));
             }
@@ -69,13 +73,19 @@ impl PackedWeights {
 }
 
 impl Uses {
-    fn pack(&self, exposed: &Footprint, context: &Context) -> Option<PackedWeight> {
-        let (packing, array) = (self.packing?, Array::of(self.tensor.clone())?);
+    fn pack(&self, exposed: &Footprint, wanted: Precision, context: &Context) -> Option<PackedWeight> {
+        let array = Array::of(self.tensor.clone())?;
+        let is_rounded = wanted != Precision::Full && array.rank() == 2 && array.actual().count() >= WORTH_ROUNDING;
+        let (packing, precision) = match self.packing {
+            Some(packing) => (packing, if is_rounded { wanted } else { Precision::Full }),
+            // A table that is only looked up gains no speed from int8, which would cost accuracy.
+            None => (self.all.first()?.filter(|_| is_rounded)?.packing, Precision::BFloat16),
+        };
         let is_private =
             self.all.iter().all(|each| each.is_some_and(|each| each.packing == packing))
                 && !exposed.contains(&self.tensor)
                 && has_storage_to_itself(&self.tensor, &array);
-        let weights = is_private.then(|| packing.apply(context, &array))??;
+        let weights = is_private.then(|| packing.apply_in(precision, context, &array))??;
         Some(PackedWeight { weights: Arc::new(weights), packing, layout: array.actual().clone() })
     }
 }

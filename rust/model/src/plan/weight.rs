@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use torchscope_kernels::{Context, Strided, Target, WeightShape, Weights};
+use torchscope_kernels::{Context, Precision, Strided, Target, WeightShape, Weights};
 use torchscope_memory::Operation;
 use torchscope_torch::{Result, Tensor};
 
@@ -36,8 +36,13 @@ impl Packing {
 
     /// `None` if a value is not finite, or a limit is reached.
     pub fn apply(&self, context: &Context, weight: &Array) -> Option<Weights> {
+        self.apply_in(Precision::Full, context, weight)
+    }
+
+    /// Any precision but the full one is for a matrix.
+    pub fn apply_in(&self, precision: Precision, context: &Context, weight: &Array) -> Option<Weights> {
         let from = Strided { data: weight.floats(), strides: &self.strides };
-        Weights::pack(context, self.shape, from).ok()?
+        Weights::round(context, self.shape, from, precision).ok()?
     }
 }
 

@@ -64,7 +64,7 @@ final class Native {
       boolean isSource,
       byte device,
       boolean optimize,
-      boolean bfloat16,
+      int precision,
       boolean trustsInputs,
       int maxQueued);
 

@@ -304,6 +304,7 @@ public final class TorchModel implements NativeResource {
     }
   }
 
+  @SuppressWarnings("EnumOrdinal") // The engine's precisions are defined as these ordinals.
   private static long openHandle(String name, byte[] text, boolean isSource, ModelOptions options) {
     Native.load();
     return Native.openModel(
@@ -312,7 +313,7 @@ public final class TorchModel implements NativeResource {
         isSource,
         options.device.code,
         options.optimization == Optimization.AUTO,
-        options.precision == Precision.BFLOAT16,
+        options.precision.ordinal(),
         options.trustsInputs,
         options.maxQueued);
   }
