@@ -53,7 +53,10 @@ public final class Demo {
       out.printf(
           "%nThe largest call needed %s on top of the weights.%n", mib(serve(model, inputs, out)));
     }
-    out.printf("Everything is closed: %d bytes outstanding.%n", NativeMemory.outstandingBytes());
+    if (args.length > 0) {
+      Precisions.compare(Path.of(args[0]), inputs, out);
+    }
+    out.printf("%nEverything is closed: %d bytes outstanding.%n", NativeMemory.outstandingBytes());
   }
 
   /** Returns the most memory that one call needed. */
@@ -94,7 +97,7 @@ public final class Demo {
     }
   }
 
-  private static String mib(long bytes) {
+  static String mib(long bytes) {
     return "%.2f MiB".formatted(bytes / (double) (1 << 20));
   }
 }
