@@ -140,7 +140,7 @@ mod tests {
         ) {
             let (precision, step) = if is_int8 { (Precision::Int8, 1.0 / 127.0) } else { (Precision::BFloat16, 1.0 / 128.0) };
             let (input, weight) = (Array::random(&[rows, inputs], seed), Array::permuted(&[1, outputs, 1, 1, inputs], !seed));
-            let (ending, originals) = (Ending::random(rows, outputs, seed), weight.values());
+            let (ending, originals) = (Ending::random(rows, outputs, seed).without_scale(), weight.values());
             for context in contexts() {
                 let shape = WeightShape::linear(outputs, inputs);
                 let weights = Weights::round(&context, shape, weight.strided(), precision).unwrap().unwrap();
@@ -151,7 +151,7 @@ mod tests {
                     prop_assert!(originals.iter().zip(rounded).all(|(&a, &b)| (a - f64::from(b)).abs() <= bound));
                 }
                 let sum = |at: usize| (0..inputs).map(|term| input.at(&[at / outputs, term]) * f64::from(rounded[at % outputs * inputs + term])).sum();
-                let (mut output, ending) = (vec![f32::NAN; rows * outputs], Ending { scale: None, ..ending.clone() });
+                let mut output = vec![f32::NAN; rows * outputs];
                 let matrix = Matrix::by_rows(input.data[..].into(), inputs);
                 ending.with_epilogue(|epilogue| linear(&context, matrix, &weights, epilogue, &mut output)).unwrap();
                 assert_close(&[output], &ending.expected((0..rows * outputs).map(sum)), if is_int8 { 2e-3 } else { 1e-5 });

@@ -156,6 +156,10 @@ impl Ending {
         Self { scale, shift, activation, other }
     }
 
+    pub fn without_scale(self) -> Self {
+        Self { scale: None, ..self }
+    }
+
     pub fn without_chain(self) -> Self {
         Self { activation: None, ..self }
     }

@@ -43,7 +43,7 @@ final class Precisions {
     return switch (value.kind()) {
       case TENSOR -> Arrays.stream(value.asTensor().to(scope, DType.FLOAT64).toDoubleArray());
       case LIST, TUPLE -> value.asList().stream().flatMapToDouble(part -> numbersIn(part, scope));
-      case DICT -> value.asMap().values().stream().flatMapToDouble(part -> numbersIn(part, scope));
+      case DICT -> value.keys().stream().flatMapToDouble(key -> numbersIn(value.lookup(key), scope));
       default -> DoubleStream.empty();
     };
   }

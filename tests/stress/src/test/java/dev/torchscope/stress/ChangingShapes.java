@@ -5,6 +5,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import dev.torchscope.DType;
 import dev.torchscope.NativeMemory;
 import dev.torchscope.Tensor;
+import dev.torchscope.Precision;
+import dev.torchscope.ModelOptions;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Chain;
@@ -114,6 +116,27 @@ final class ChangingShapes {
           };
       int calls = Scenarios.length(CYCLE, 2 * CYCLE);
       Cycles.of(Duration.ZERO, calls, () -> repeating(calls, 1, request)).assertFlat("MiniLM");
+    }
+  }
+
+  /** Short sentences from sixteen threads, which run in batches, on a model in each precision. */
+  static void batches() throws Exception {
+    Path file = Fixtures.exported("real_models/minilm-exported.pt2");
+    try (TensorScope owner = TensorScope.open()) {
+      List<TorchModel> models = new ArrayList<>();
+      for (Precision precision : Precision.values()) {
+        try (TorchModel model = TorchModel.load(file, ModelOptions.defaults().withPrecision(precision))) {
+          models.add(owner.keep(model));
+        }
+      }
+      BiConsumer<TensorScope, Random> request =
+          (scope, random) -> {
+            Tensor tokens = scope.zeros(DType.INT64, 1, random.nextInt(2, 40));
+            models.get(random.nextInt(models.size())).forward(scope, tokens, tokens);
+          };
+      Trace.Work cycle = () -> Threads.run(16, thread -> repeating(20, thread, request));
+      Cycles.of(Scenarios.duration(0, 180), 16 * 20, cycle).assertFlat("batches in three precisions");
+      assertThat(models.getFirst().metrics().batches()).isPositive();
     }
   }
 

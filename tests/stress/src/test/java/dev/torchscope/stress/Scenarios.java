@@ -21,6 +21,7 @@ final class Scenarios {
       case "imageService" -> ChangingShapes.imageService();
       case "changingShapes" -> ChangingShapes.modelChains();
       case "changingLengths" -> ChangingShapes.sentences();
+      case "batches" -> ChangingShapes.batches();
       case "failingCalls" -> ManyCalls.failing();
       case "tinyCalls" -> ManyCalls.tiny();
       case "largeTensors" -> ManyCalls.large();

@@ -57,7 +57,7 @@ class SoakTest {
 
   @Tag("real")
   @ParameterizedTest
-  @ValueSource(strings = {"changingLengths", "hotSwap", "poolThreads", "shortLivedThreads"})
+  @ValueSource(strings = {"changingLengths", "batches", "hotSwap", "poolThreads", "shortLivedThreads"})
   void onRealModels(String scenario) throws Exception {
     run(scenario);
   }
