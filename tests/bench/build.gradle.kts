@@ -90,6 +90,12 @@ tasks.register<JavaExec>("benchServing") {
     mainClass = "dev.torchscope.bench.ServingTable"
 }
 
+tasks.register<JavaExec>("benchThroughput") {
+    description = "Measures batching and each precision from many clients, against ONNX Runtime. -Ponly=REGEX picks rows."
+    dependsOn(":exportPeers")
+    mainClass = "dev.torchscope.bench.ThroughputTable"
+}
+
 tasks.register<JavaExec>("benchApi") {
     description = "Times transfers, containers, strings and the report."
     mainClass = "dev.torchscope.bench.ApiTable"

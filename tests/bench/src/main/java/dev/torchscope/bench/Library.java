@@ -69,7 +69,7 @@ enum Library {
 
   Loaded load(Path model, int steps) throws Exception {
     return switch (this) {
-      case ONNX_RUNTIME -> OnnxRuntime.load(model, steps);
+      case ONNX_RUNTIME -> OnnxRuntime.load(model, steps, 0);
       case JAVACPP, JAVACPP_NO_POINTER_GC -> {
         System.setProperty("org.bytedeco.javacpp.noPointerGC", String.valueOf(this != JAVACPP));
         yield JavaCpp.load(model);
@@ -85,7 +85,7 @@ enum Library {
     };
   }
 
-  private static Loaded torchscope(TorchModel model, int steps) {
+  static Loaded torchscope(TorchModel model, int steps) {
     return () ->
         request -> {
           try (TensorScope scope = TensorScope.open()) {

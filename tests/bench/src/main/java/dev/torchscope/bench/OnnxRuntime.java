@@ -11,24 +11,28 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 
-/** ONNX Runtime for Java, with its default options. */
+/** ONNX Runtime for Java. */
 final class OnnxRuntime implements Library.Server {
   private final OrtEnvironment environment = OrtEnvironment.getEnvironment();
   private final OrtSession session;
   private final List<String> names;
   private final int steps;
 
-  private OnnxRuntime(Path file, int steps) throws OrtException {
-    session = environment.createSession(file.toString());
+  private OnnxRuntime(Path file, int steps, int threads) throws OrtException {
+    try (OrtSession.SessionOptions options = new OrtSession.SessionOptions()) {
+      options.setIntraOpNumThreads(threads);
+      session = environment.createSession(file.toString(), options);
+    }
     names = List.copyOf(session.getInputNames());
     this.steps = steps;
   }
 
-  static Library.Loaded load(Path file, int steps) throws OrtException {
+  /** With 0 for {@code threads}, it chooses. */
+  static Library.Loaded load(Path file, int steps, int threads) throws OrtException {
     if (!"1".equals(System.getenv("ORT_DISABLE_TELEMETRY"))) {
       throw new IllegalStateException("ONNX Runtime must run with ORT_DISABLE_TELEMETRY=1.");
     }
-    OnnxRuntime shared = new OnnxRuntime(file, steps);
+    OnnxRuntime shared = new OnnxRuntime(file, steps, threads);
     return () -> shared;
   }
 

@@ -118,7 +118,7 @@ record Workload(
     return new Workload(title, model, requests, RANDOM_ROUND, 1, 1);
   }
 
-  private static String sentences(int batch, int length) {
+  static String sentences(int batch, int length) {
     String tokens = Request.describe(true, batch, length);
     return tokens + "," + tokens;
   }
