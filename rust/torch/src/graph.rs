@@ -100,6 +100,11 @@ impl Block {
         bridge::exit(self)
     }
 
+    /// Its own nodes in order, without the one that stands for its inputs.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        bridge::entry(self).followers()
+    }
+
     /// Every node in order, with those of nested blocks and of forked subgraphs.
     pub fn walk(&self) -> Vec<&Node> {
         let mut nodes = Vec::new();

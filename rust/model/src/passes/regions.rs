@@ -206,7 +206,7 @@ pub(crate) struct Opening {
 impl Opening {
     pub(super) fn of(graph: &Graph) -> Option<Self> {
         let body = graph.body();
-        let mut nodes = body.exit().followers().filter(|node| !matches!(node.kind(), "prim::Param" | "prim::Constant"));
+        let mut nodes = body.nodes().filter(|node| node.kind() != "prim::Constant");
         let node = nodes.next().filter(|node| node.kind() == RUN_PLAN.kind)?;
         let operands = node.inputs().take(node.inputs().count() - 1);
         let inputs = operands.map(|operand| body.inputs().position(|input| input == operand));

@@ -107,6 +107,16 @@ class FusionTest extends Balanced {
   }
 
   @Test
+  void aCheckBetweenLayersStillRaises() {
+    String check = "if torch.ne(torch.dim(y), 4): ops.prim.RaiseException(torch.format('{}D', torch.dim(y)), 'builtins.ValueError')";
+    String[] lines = {FIRST, check, "return torch.relu(y)"};
+    assertSameAsNone(full(1, 1, 16, 5, 5), lines);
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> withBody(Optimization.AUTO, lines).forward(scope, full(1, 16, 5, 5)))
+        .withMessageStartingWith("ValueError: 3D");
+  }
+
+  @Test
   void aWriteToATracedConstantIsSeen() {
     TorchModel model = own(Fixtures.load("written_constant.pt"));
     Tensor input = scope.tensor(new float[] {1, 2});
