@@ -78,7 +78,11 @@ impl Scope {
     /// Takes ownership. If the scope has been closed meanwhile, the resource is freed instead.
     pub(crate) fn adopt(self: &Arc<Self>, resource: Resource) -> Result<Handle> {
         let mut overhead = Overhead::under(&self.limits);
-        overhead.resize(resource.overhead()).map_err(|cause| refusal::explain(&cause, self))?;
+        match resource {
+            // It may take a call to make a model free its state.
+            Resource::Call { .. } => overhead.force(resource.overhead()),
+            _ => overhead.resize(resource.overhead()).map_err(|cause| refusal::explain(&cause, self))?,
+        }
         let mut owned = self.owned.lock();
         let Some(owned) = owned.as_mut() else { bail!(State, "{self} is closed.") };
         let handle = Handle::insert(resource, Some(self.clone()), overhead)?;
