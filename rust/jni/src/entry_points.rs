@@ -190,7 +190,10 @@ fn reply<'local>(
     call: &JObject,
     start: impl FnOnce(Caller) -> torchscope_torch::Result<Vec<u8>>,
 ) -> Result<JByteArray<'local>> {
-    let reply = start(Caller { kind: CallerKind::PlatformThread, completion: &mut || completion::of(java, call) })?;
+    let reply = start(Caller {
+        kind: CallerKind::PlatformThread,
+        completion: &mut || completion::of(java, call),
+    })?;
     java.reply(reply)
 }
 

@@ -148,13 +148,22 @@ mod x86 {
 
         #[inline(always)]
         fn widen_bytes(self, words: Self::f32s, is_high: bool) -> Self::f32s {
-            let raised = if is_high { cast(words) } else { self.avx512bw._mm512_slli_epi16::<8>(cast(words)) };
+            let raised = if is_high {
+                cast(words)
+            } else {
+                self.avx512bw._mm512_slli_epi16::<8>(cast(words))
+            };
             cast(self.avx512bw._mm512_srai_epi16::<8>(raised))
         }
 
         #[inline(always)]
         fn add_pair_products(self, sums: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
-            cast(self.avx512f._mm512_add_epi32(cast(sums), self.avx512bw._mm512_madd_epi16(cast(a), cast(b))))
+            cast(
+                self.avx512f._mm512_add_epi32(
+                    cast(sums),
+                    self.avx512bw._mm512_madd_epi16(cast(a), cast(b)),
+                ),
+            )
         }
 
         #[inline(always)]
@@ -197,13 +206,17 @@ mod x86 {
 
         #[inline(always)]
         fn widen_bytes(self, words: Self::f32s, is_high: bool) -> Self::f32s {
-            let raised = if is_high { cast(words) } else { self.avx2._mm256_slli_epi16::<8>(cast(words)) };
+            let raised =
+                if is_high { cast(words) } else { self.avx2._mm256_slli_epi16::<8>(cast(words)) };
             cast(self.avx2._mm256_srai_epi16::<8>(raised))
         }
 
         #[inline(always)]
         fn add_pair_products(self, sums: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
-            cast(self.avx2._mm256_add_epi32(cast(sums), self.avx2._mm256_madd_epi16(cast(a), cast(b))))
+            cast(
+                self.avx2
+                    ._mm256_add_epi32(cast(sums), self.avx2._mm256_madd_epi16(cast(a), cast(b))),
+            )
         }
 
         #[inline(always)]

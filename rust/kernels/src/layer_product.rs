@@ -30,7 +30,12 @@ pub(crate) struct LayerProduct<'a> {
 
 impl LayerProduct<'_> {
     /// `locate` says where some rows are. With a pointwise chain, their results must be consecutive.
-    pub fn run<S: Isa>(&self, simd: S, context: &Context, locate: impl Fn(Range<usize>) -> Rows + Sync) -> Result {
+    pub fn run<S: Isa>(
+        &self,
+        simd: S,
+        context: &Context,
+        locate: impl Fn(Range<usize>) -> Rows + Sync,
+    ) -> Result {
         self.run_as::<S, Float32>(simd, context, locate)
     }
 

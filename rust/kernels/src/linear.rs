@@ -6,17 +6,17 @@ use torchscope_memory::FloatBuffer;
 
 use crate::context::{Context, Pieces, Result, scratch};
 use crate::copy::copy_matrix;
+use crate::encoding::{BFloat16Pairs, Int8Quads, Precision};
 use crate::epilogue::{Epilogue, Finish};
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch, vectorized};
-use crate::pointwise::Chain;
-use crate::vector::for_each_vector;
 use crate::layer_product::LayerProduct;
+use crate::pointwise::Chain;
 use crate::product::{Rows, Segment};
+use crate::quantize::{QuantizedRows, quantize_rows};
 use crate::strided::{Block, Matrix};
 use crate::tile::Row;
-use crate::quantize::{QuantizedRows, quantize_rows};
-use crate::encoding::{BFloat16Pairs, Int8Quads, Precision};
+use crate::vector::for_each_vector;
 use crate::weights::{WeightShape, Weights};
 
 /// Fills the rows of `output` from those of `input`, whose columns must be consecutive.
@@ -30,7 +30,14 @@ pub fn linear(
     let shape = weights.shape();
     assert!(input.column_stride == 1 || shape.inputs == 1);
     let rows = output.len() / shape.outputs;
-    let product = LayerProduct { left: input.data, segments: &Segment::whole(weights.panels.depth), weights, rows, epilogue, output: output.into() };
+    let product = LayerProduct {
+        left: input.data,
+        segments: &Segment::whole(weights.panels.depth),
+        weights,
+        rows,
+        epilogue,
+        output: output.into(),
+    };
     let locate = |rows| Rows::at(rows, input.row_stride, shape.outputs);
     dispatch!(context.instruction_set, simd => match weights.rounding.precision {
         Precision::Full => product.run(simd, context, locate),
@@ -39,13 +46,28 @@ pub fn linear(
     })
 }
 
-fn run_on_integers<S: Isa>(simd: S, context: &Context, input: Matrix, product: LayerProduct) -> Result {
+fn run_on_integers<S: Isa>(
+    simd: S,
+    context: &Context,
+    input: Matrix,
+    product: LayerProduct,
+) -> Result {
     assert!(product.epilogue.scale.is_none());
     let WeightShape { inputs, outputs, .. } = product.weights.shape();
-    let QuantizedRows { data, start, stride } = quantize_rows(simd, context, input, [product.rows, inputs])?;
-    let epilogue = &Epilogue { scale: product.weights.factors.as_deref().map(Floats::from), ..*product.epilogue };
-    let locate = |rows: Range<usize>| Rows::new(rows.len(), |row| Row { left: start + (rows.start + row) * stride, output: (rows.start + row) * outputs });
-    LayerProduct { left: data[..].into(), epilogue, ..product }.run_as::<_, Int8Quads>(simd, context, locate)
+    let QuantizedRows { data, start, stride } =
+        quantize_rows(simd, context, input, [product.rows, inputs])?;
+    let epilogue = &Epilogue {
+        scale: product.weights.factors.as_deref().map(Floats::from),
+        ..*product.epilogue
+    };
+    let locate = |rows: Range<usize>| {
+        Rows::new(rows.len(), |row| Row {
+            left: start + (rows.start + row) * stride,
+            output: (rows.start + row) * outputs,
+        })
+    };
+    LayerProduct { left: data[..].into(), epilogue, ..product }
+        .run_as::<_, Int8Quads>(simd, context, locate)
 }
 
 /// Some of a linear layer's rows, whose columns are consecutive.
@@ -57,7 +79,12 @@ pub struct InputRows<'a> {
 
 /// Runs one layer on the rows of several inputs, so that its weights are read once. The result has
 /// the rows in that order, for [`finish_linear`].
-pub fn linear_of_all(context: &Context, inputs: &[InputRows], weights: &Weights, shift: Option<Floats>) -> Result<FloatBuffer> {
+pub fn linear_of_all(
+    context: &Context,
+    inputs: &[InputRows],
+    weights: &Weights,
+    shift: Option<Floats>,
+) -> Result<FloatBuffer> {
     let (shape, rows) = (weights.shape(), inputs.iter().map(|input| input.count).sum::<usize>());
     let (mut gathered, mut sums) = (scratch(rows * shape.inputs)?, scratch(rows * shape.outputs)?);
     let (target, mut first) = (Output::from(&mut *gathered), 0);
@@ -67,12 +94,22 @@ pub fn linear_of_all(context: &Context, inputs: &[InputRows], weights: &Weights,
         first += count;
     }
     let input = Matrix::by_rows(gathered[..].into(), shape.inputs);
-    linear(context, input, weights, &Epilogue { shift, ..Epilogue::default() }, &mut sums).map(|()| sums)
+    linear(context, input, weights, &Epilogue { shift, ..Epilogue::default() }, &mut sums)
+        .map(|()| sums)
 }
 
 /// Turns one input's rows from [`linear_of_all`] into the bits that [`linear`] would give.
-pub fn finish_linear(context: &Context, sums: Floats, columns: usize, chain: Option<Chain>, output: &mut [f32]) -> Result {
-    let rows = Pieces { count: output.len() / columns, cycles_each: columns * if chain.is_some() { 2 } else { 1 } / 2 };
+pub fn finish_linear(
+    context: &Context,
+    sums: Floats,
+    columns: usize,
+    chain: Option<Chain>,
+    output: &mut [f32],
+) -> Result {
+    let rows = Pieces {
+        count: output.len() / columns,
+        cycles_each: columns * if chain.is_some() { 2 } else { 1 } / 2,
+    };
     let (output, set) = (Output::from(output), context.instruction_set);
     let (finish, chain) = Epilogue { chain, ..Epilogue::default() }.split(columns);
     context.for_each_run(rows, |run| {
@@ -88,7 +125,11 @@ fn finish_rows<S: Isa>(simd: S, sums: Floats, finish: &Finish, block: Block, out
     vectorized!(simd, {
         for start in (block.row..block.row + block.rows).map(|row| row * block.columns) {
             for_each_vector!(S, block.columns, |at, count| {
-                output.store(start + at, count, finish.apply(sums.load(simd, start + at, count), start, at, count));
+                output.store(
+                    start + at,
+                    count,
+                    finish.apply(sums.load(simd, start + at, count), start, at, count),
+                );
             });
         }
     });
@@ -167,10 +208,23 @@ mod tests {
         input[2 * INPUTS..].fill(0.0);
         for context in contexts() {
             let from = Strided { data: weight[..].into(), strides: &[0, INPUTS, 0, 0, 1] };
-            let weights = Weights::round(&context, WeightShape::linear(1, INPUTS), from, Precision::Int8).unwrap().unwrap();
+            let weights =
+                Weights::round(&context, WeightShape::linear(1, INPUTS), from, Precision::Int8)
+                    .unwrap()
+                    .unwrap();
             let mut output = [1.0; 3];
-            linear(&context, Matrix::by_rows(input[..].into(), INPUTS), &weights, &Epilogue::default(), &mut output).unwrap();
-            assert!((output[0] + INPUTS as f32).abs() < 0.1 && output[1].is_nan() && output[2] == 0.0, "{output:?}");
+            linear(
+                &context,
+                Matrix::by_rows(input[..].into(), INPUTS),
+                &weights,
+                &Epilogue::default(),
+                &mut output,
+            )
+            .unwrap();
+            assert!(
+                (output[0] + INPUTS as f32).abs() < 0.1 && output[1].is_nan() && output[2] == 0.0,
+                "{output:?}"
+            );
         }
     }
 

@@ -192,7 +192,8 @@ impl Product<'_> {
                 for segment in segments {
                     let mut starts = [left.address(); ROWS];
                     for row in 0..ROWS {
-                        starts[row] = starts[row].wrapping_add(rows[row].left + segment.left * E::PARTS);
+                        starts[row] =
+                            starts[row].wrapping_add(rows[row].left + segment.left * E::PARTS);
                     }
                     let right = panel.data.address().wrapping_add(segment.panel_row * width);
                     let whole = if IS_WHOLE {

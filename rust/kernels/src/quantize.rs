@@ -28,7 +28,9 @@ impl Rounding {
     pub fn new<S: Isa>(wanted: Precision, inputs: usize) -> Self {
         let precision = match wanted {
             Precision::Int8 if S::HAS_PAIR_PRODUCTS => Precision::Int8,
-            Precision::Int8 | Precision::BFloat16 if inputs.is_multiple_of(2) => Precision::BFloat16,
+            Precision::Int8 | Precision::BFloat16 if inputs.is_multiple_of(2) => {
+                Precision::BFloat16
+            }
             _ => Precision::Full,
         };
         Self { precision, lanes: S::LANES }
@@ -59,9 +61,16 @@ impl Rounding {
 
     /// Writes one output's weights into every `stride`th word. Returns what they are to be multiplied by,
     /// or `None` if one is not finite, before or after rounding.
-    pub fn encode(self, weights: impl ExactSizeIterator<Item = f32> + Clone, words: Output, stride: usize) -> Option<f32> {
+    pub fn encode(
+        self,
+        weights: impl ExactSizeIterator<Item = f32> + Clone,
+        words: Output,
+        stride: usize,
+    ) -> Option<f32> {
         let magnitude = weights.clone().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
-        f32::from_bits(round_to_bfloat16(f32::from_bits(magnitude)) << 16).is_finite().then_some(())?;
+        f32::from_bits(round_to_bfloat16(f32::from_bits(magnitude)) << 16)
+            .is_finite()
+            .then_some(())?;
         let factor = (f32::from_bits(magnitude) / LARGEST_WEIGHT).max(f32::MIN_POSITIVE);
         (0..self.words(weights.len())).for_each(|word| words.set(word * stride, 0.0));
         for (input, weight) in weights.enumerate() {
@@ -71,7 +80,10 @@ impl Rounding {
                 Precision::BFloat16 => round_to_bfloat16(weight),
                 Precision::Int8 => (weight / factor + ROUNDER).to_bits() & 0xff,
             };
-            words.set(word * stride, f32::from_bits(words.get(word * stride).to_bits() | bits << shift));
+            words.set(
+                word * stride,
+                f32::from_bits(words.get(word * stride).to_bits() | bits << shift),
+            );
         }
         Some(factor)
     }
@@ -103,14 +115,23 @@ pub(crate) struct QuantizedRows {
 }
 
 /// A row with NaN or infinity gets NaN for its factor, and so for all of its results.
-pub(crate) fn quantize_rows<S: Isa>(simd: S, context: &Context, input: Matrix, [rows, columns]: [usize; 2]) -> Result<QuantizedRows> {
+pub(crate) fn quantize_rows<S: Isa>(
+    simd: S,
+    context: &Context,
+    input: Matrix,
+    [rows, columns]: [usize; 2],
+) -> Result<QuantizedRows> {
     let stride = S::LANES + columns.next_multiple_of(2 * S::LANES) / 2;
     let mut data = scratch(rows.saturating_mul(stride))?;
     let output = Output::from(&mut *data);
     context.for_each_run(Pieces { count: rows, cycles_each: columns / 2 + 40 }, |run| {
         vectorized!(simd, {
             for row in run {
-                quantize_row(simd, input.data.part(row * input.row_stride, columns), output.part(row * stride, stride));
+                quantize_row(
+                    simd,
+                    input.data.part(row * input.row_stride, columns),
+                    output.part(row * stride, stride),
+                );
             }
         });
     })?;
@@ -131,8 +152,13 @@ fn quantize_row<S: Isa>(simd: S, row: Floats, output: Output) {
         let mut halves = [Vector::splat(simd, 0.0); 2];
         for half in 0..2 {
             let start = row.len().min(at + half * S::LANES);
-            halves[half] = row.load(simd, start, row.len() - start).mul_add(factor.recip(), ROUNDER);
+            halves[half] =
+                row.load(simd, start, row.len() - start).mul_add(factor.recip(), ROUNDER);
         }
-        output.store(S::LANES + at / 2, S::LANES, halves[0].masked(0xffff).or_bits(halves[1].low_half_raised()));
+        output.store(
+            S::LANES + at / 2,
+            S::LANES,
+            halves[0].masked(0xffff).or_bits(halves[1].low_half_raised()),
+        );
     }
 }

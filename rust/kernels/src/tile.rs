@@ -81,7 +81,12 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     /// # Safety
     /// Each row of `left` is valid for reading at the words that meet that row.
     #[inline(always)]
-    pub unsafe fn add_products<E: Encoding>(&mut self, left: &[*const f32; ROWS], term: usize, words: [Vector<S>; VECTORS]) {
+    pub unsafe fn add_products<E: Encoding>(
+        &mut self,
+        left: &[*const f32; ROWS],
+        term: usize,
+        words: [Vector<S>; VECTORS],
+    ) {
         for part in 0..E::PARTS {
             let mut weights = words;
             for vector in 0..VECTORS {
@@ -89,9 +94,12 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
             }
             for row in 0..ROWS {
                 // SAFETY: by the caller's promise.
-                let value = Vector::splat(self.simd, unsafe { left[row].add(term * E::PARTS + part).read() });
+                let value = Vector::splat(self.simd, unsafe {
+                    left[row].add(term * E::PARTS + part).read()
+                });
                 for vector in 0..VECTORS {
-                    self.sums[row][vector] = E::accumulate(self.sums[row][vector], value, weights[vector]);
+                    self.sums[row][vector] =
+                        E::accumulate(self.sums[row][vector], value, weights[vector]);
                 }
             }
         }
@@ -104,7 +112,8 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
             let factor = left.get(rows[row].left - 1);
             for vector in 0..VECTORS {
                 let sums = self.sums[row][vector];
-                self.sums[row][vector] = sums.with(self.simd.integers_to_floats(sums.lanes)) * factor;
+                self.sums[row][vector] =
+                    sums.with(self.simd.integers_to_floats(sums.lanes)) * factor;
             }
         }
     }

@@ -121,7 +121,8 @@ impl<S: Isa> Vector<S> {
     #[inline(always)]
     pub fn low_half_raised(self) -> Self {
         let simd = self.simd;
-        let bits = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(self.lanes), simd.splat_u32s(16));
+        let bits =
+            simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(self.lanes), simd.splat_u32s(16));
         self.with(simd.transmute_f32s_u32s(bits))
     }
 

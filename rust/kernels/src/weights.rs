@@ -83,15 +83,32 @@ impl Weights {
             );
             is_finite.fetch_and(all_finite(simd, *packed), Relaxed);
         })?;
-        Ok(is_finite.into_inner().then_some(Self { data, shape, panels, rounding: Rounding::new::<S>(Precision::Full, 0), factors: None }))
+        Ok(is_finite.into_inner().then_some(Self {
+            data,
+            shape,
+            panels,
+            rounding: Rounding::new::<S>(Precision::Full, 0),
+            factors: None,
+        }))
     }
 
     /// As [`Self::pack`] for a linear layer, in the precision that is nearest to `wanted` and of use.
-    pub fn round(context: &Context, shape: WeightShape, from: Strided, wanted: Precision) -> Result<Option<Self>> {
+    pub fn round(
+        context: &Context,
+        shape: WeightShape,
+        from: Strided,
+        wanted: Precision,
+    ) -> Result<Option<Self>> {
         dispatch!(context.instruction_set, simd => Self::round_with(simd, context, shape, from, wanted))
     }
 
-    fn round_with<S: Isa>(simd: S, context: &Context, shape: WeightShape, from: Strided, wanted: Precision) -> Result<Option<Self>> {
+    fn round_with<S: Isa>(
+        simd: S,
+        context: &Context,
+        shape: WeightShape,
+        from: Strided,
+        wanted: Precision,
+    ) -> Result<Option<Self>> {
         let rounding = Rounding::new::<S>(wanted, shape.inputs);
         if rounding.precision == Precision::Full {
             return Self::pack_with(simd, context, shape, from);
@@ -101,8 +118,13 @@ impl Weights {
         let words = Output::from(&mut *data);
         for (output, factor) in factors.iter_mut().enumerate() {
             let (first, width) = panels.span(output / panels.width);
-            let weights = (0..shape.inputs).map(|input| from.data.get(output * from.strides[1] + input * from.strides[4]));
-            let Some(own) = rounding.encode(weights, words.skip(first * panels.depth + output - first), width) else { return Ok(None) };
+            let weights = (0..shape.inputs)
+                .map(|input| from.data.get(output * from.strides[1] + input * from.strides[4]));
+            let Some(own) =
+                rounding.encode(weights, words.skip(first * panels.depth + output - first), width)
+            else {
+                return Ok(None);
+            };
             *factor = own;
         }
         let factors = (rounding.precision == Precision::Int8).then_some(factors);
@@ -114,7 +136,9 @@ impl Weights {
         let (output, set) = (Output::from(to.data), context.instruction_set);
         if self.rounding.precision != Precision::Full {
             let outputs = Pieces { count: self.shape.outputs, cycles_each: 4 * self.shape.inputs };
-            return context.for_each(outputs, |own| self.copy_output(own, output.skip(own * to.strides[1]), to.strides[4]));
+            return context.for_each(outputs, |own| {
+                self.copy_output(own, output.skip(own * to.strides[1]), to.strides[4])
+            });
         }
         for_each_panel(context, self.shape, self.panels, to.strides, |place| {
             let copy = StridedCopy::new(&place.sizes, &place.packed_strides, &place.strides);
@@ -133,7 +157,10 @@ impl Weights {
     /// Copies a linear layer's weights for one output into every `stride`th float.
     fn copy_output(&self, output: usize, to: Output, stride: usize) {
         let panel = self.panel(0, output / self.panels.width);
-        let (words, factor) = (panel.data.skip(output - panel.column), self.factors.as_ref().map_or(1.0, |all| all[output]));
+        let (words, factor) = (
+            panel.data.skip(output - panel.column),
+            self.factors.as_ref().map_or(1.0, |all| all[output]),
+        );
         for input in 0..self.shape.inputs {
             to.set(input * stride, self.rounding.decode(input, words, panel.width, factor));
         }

@@ -52,7 +52,11 @@ pub fn allocate(bytes: usize, may_refuse: impl Fn() -> bool) -> Result<NonNull<u
 }
 
 /// A thread that cannot be refused is in an OpenMP region. It must not wait, as the largest call may be its own.
-fn obtain(requested: usize, may_wait: &dyn Fn() -> bool, refuse: &mut Refuse) -> Result<(usize, Size), Refusal> {
+fn obtain(
+    requested: usize,
+    may_wait: &dyn Fn() -> bool,
+    refuse: &mut Refuse,
+) -> Result<(usize, Size), Refusal> {
     let exhausted = Refusal::System { needed: requested };
     if requested > isize::MAX as usize / 2 {
         return Err(exhausted);
@@ -65,7 +69,10 @@ fn obtain(requested: usize, may_wait: &dyn Fn() -> bool, refuse: &mut Refuse) ->
             return Ok((base, size));
         }
         let size = Size { requested, real };
-        return Ok((Operation::reserve(may_wait, refuse, |refuse| HEAP.take_pages(size, refuse))?, size));
+        return Ok((
+            Operation::reserve(may_wait, refuse, |refuse| HEAP.take_pages(size, refuse))?,
+            size,
+        ));
     }
     // Aligning by hand keeps malloc's per-thread fast path, which `posix_memalign` bypasses.
     let size = Size { requested, real: requested + size_of::<Header>() + ALIGNMENT };

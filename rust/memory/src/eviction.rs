@@ -76,7 +76,8 @@ mod tests {
     fn only_the_largest_call_gives_way_and_only_to_a_smaller_one() {
         let [small, middle, large] = [10, 200, 3000].map(call);
         let calls = [&small, &middle, &large].map(Arc::clone);
-        let [_small, _middle, registration] = thread::spawn(|| calls.map(Evictable::new)).join().unwrap();
+        let [_small, _middle, registration] =
+            thread::spawn(|| calls.map(Evictable::new)).join().unwrap();
         let claimant = |working: &Arc<WorkingMemory>| Claimant {
             working: Some(working.clone()),
             deadline: None,

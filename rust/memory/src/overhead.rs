@@ -20,7 +20,11 @@ pub struct Overhead {
 impl Overhead {
     /// Nothing yet, against the process limit and the budgets of `limits`.
     pub fn under(limits: &Arc<Limits>) -> Self {
-        Self { bytes: 0, limits: (!limits.budgets.is_empty()).then(|| limits.clone()), working: None }
+        Self {
+            bytes: 0,
+            limits: (!limits.budgets.is_empty()).then(|| limits.clone()),
+            working: None,
+        }
     }
 
     /// Nothing yet, against the limits of this thread's [`Operation`].

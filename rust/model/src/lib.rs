@@ -18,12 +18,14 @@ mod structure;
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
 
-pub use torchscope_kernels::Precision;
-pub use history::{Cost, Estimate, History, InputSize, Load, Sample, Sharing, TINY_BYTES, TINY_TIME};
+pub use history::{
+    Cost, Estimate, History, InputSize, Load, Sample, Sharing, TINY_BYTES, TINY_TIME,
+};
 pub use model::{
     Guarded, Method, Model, ModelOptions, Origin, StateGuard, StateLock, Ticket, Writes,
     load_operators,
 };
+pub use torchscope_kernels::Precision;
 
 /// Gives libtorch our allocator, guards and operators. Only the first call has an effect.
 pub fn install() -> Result<()> {

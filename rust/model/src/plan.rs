@@ -28,8 +28,8 @@ use torchscope_kernels::Context;
 use torchscope_memory::Operation;
 use torchscope_torch::{Result, Stack, Tensor, Value, Variadic, bail, runtime};
 
-pub(crate) use batch::Member;
 use batch::Batch;
+pub(crate) use batch::Member;
 use call::Frame;
 pub(crate) use context::context;
 pub(crate) use folding::fold_constants;
@@ -67,9 +67,15 @@ pub(crate) struct Plan {
 }
 
 /// Lets the regions that `call` reaches find their plans. `ready` has the outputs of the first, if it has run.
-pub(crate) fn with_plans<T>(plans: &Arc<[Plan]>, ready: Option<Stack>, call: impl FnOnce() -> T) -> T {
+pub(crate) fn with_plans<T>(
+    plans: &Arc<[Plan]>,
+    ready: Option<Stack>,
+    call: impl FnOnce() -> T,
+) -> T {
     match context(runtime::team_size()).filter(|_| !plans.is_empty()) {
-        Some(context) => RUNNING.set(&Running { plans: plans.clone(), context, ready: ready.into() }, call),
+        Some(context) => {
+            RUNNING.set(&Running { plans: plans.clone(), context, ready: ready.into() }, call)
+        }
         None => call(),
     }
 }
@@ -104,7 +110,14 @@ impl Plan {
         let is_kept = |slot| graph.outputs.contains(&slot) || graph.constants.contains_key(&slot);
         let steps = Step::all_of(&graph, &graph.nodes, &is_kept, &originals);
         let shared_steps = batch::shared_steps(&steps, &Frame::new(&constants, context));
-        Ok(Self { constants, attributes, inputs: graph.inputs, steps, shared_steps, outputs: graph.outputs })
+        Ok(Self {
+            constants,
+            attributes,
+            inputs: graph.inputs,
+            steps,
+            shared_steps,
+            outputs: graph.outputs,
+        })
     }
 
     /// Replaces the whole stack with the outputs. `positions` says where on it the inputs are.
@@ -137,7 +150,8 @@ impl Plan {
             let frame = arguments.map(|arguments| {
                 let mut frame = self.frame(&context);
                 for (slot, &position) in self.inputs.iter().zip(positions) {
-                    frame.variables[slot.0] = arguments.get(position).map(|value| Value::from(value).into());
+                    frame.variables[slot.0] =
+                        arguments.get(position).map(|value| Value::from(value).into());
                 }
                 stack = arguments;
                 frame
@@ -146,7 +160,8 @@ impl Plan {
         };
         let mut admit = |is_last| admit(is_last).into_iter().map(member).collect::<Vec<_>>();
         let mut members = admit(false);
-        let batch = Batch { steps: &self.steps, shared_steps: &self.shared_steps, context: &context };
+        let batch =
+            Batch { steps: &self.steps, shared_steps: &self.shared_steps, context: &context };
         let sharing = batch.run(&mut members, &mut admit);
         for mut member in members {
             let mut outputs = Stack::new();

@@ -42,7 +42,13 @@ pub fn call(model: Handle, scope: Handle, request: &[u8], caller: Caller) -> Res
     })
 }
 
-fn start(model: &Arc<ServedModel>, scope: Handle, request: &[u8], caller: Caller, has_run: &mut bool) -> Result<Vec<u8>> {
+fn start(
+    model: &Arc<ServedModel>,
+    scope: Handle,
+    request: &[u8],
+    caller: Caller,
+    has_run: &mut bool,
+) -> Result<Vec<u8>> {
     let (scope, mut request) = (Scope::of(scope)?, Reader(request));
     let index = model.method_index(request.text()?)?;
     let method = &model.methods[index];

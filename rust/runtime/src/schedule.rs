@@ -137,15 +137,20 @@ fn run(Start { mut job, slot, attempt, inbox }: Start) {
     let _busy = Busy::enter();
     let (device, team_size) = (job.device, team::enter(attempt.team_size));
     let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
-    let (start, cpu_start, mut batch) = (Instant::now(), platform::thread_cpu_time(), Batch::new(inbox));
-    let outcome = catch_unwind(AssertUnwindSafe(|| job.work.run(Attempt { team_size, ..attempt }, &mut batch)));
+    let (start, cpu_start, mut batch) =
+        (Instant::now(), platform::thread_cpu_time(), Batch::new(inbox));
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        job.work.run(Attempt { team_size, ..attempt }, &mut batch)
+    }));
     if spins {
         contention::after_call(team_size, start.elapsed(), platform::thread_cpu_time() - cpu_start);
     }
     let left_out = batch.close();
     let outcomes = match outcome {
         Ok(own) => [own].into_iter().chain(batch.outcomes).collect::<Vec<_>>(),
-        Err(panic) => (0..=batch.jobs.len()).map(|_| Run::Ended(Ending::Ran(Err(Error::from_panic(&*panic))))).collect(),
+        Err(panic) => (0..=batch.jobs.len())
+            .map(|_| Run::Ended(Ending::Ran(Err(Error::from_panic(&*panic)))))
+            .collect(),
     };
     // The slot is freed first, so that the caller's next call finds this worker and all the processors.
     let mut ended = Vec::new();

@@ -81,7 +81,9 @@ impl Scope {
         match resource {
             // It may take a call to make a model free its state.
             Resource::Call { .. } => overhead.force(resource.overhead()),
-            _ => overhead.resize(resource.overhead()).map_err(|cause| refusal::explain(&cause, self))?,
+            _ => overhead
+                .resize(resource.overhead())
+                .map_err(|cause| refusal::explain(&cause, self))?,
         }
         let mut owned = self.owned.lock();
         let Some(owned) = owned.as_mut() else { bail!(State, "{self} is closed.") };

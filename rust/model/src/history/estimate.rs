@@ -88,7 +88,8 @@ impl Estimate {
         const ROWS_PER_READ: usize = 16;
         let share = time.div_duration_f64(sample.elapsed).min(1.0);
         let own = 1.0 - share + share * rows as f64 / rows.max(ROWS_PER_READ) as f64;
-        self.load_in_batch = (share > 1.0 / 3.0).then(|| Load { work: self.least.mul_f64(own), bytes: sample.largest_block });
+        self.load_in_batch = (share > 1.0 / 3.0)
+            .then(|| Load { work: self.least.mul_f64(own), bytes: sample.largest_block });
     }
 
     /// Notes that a call which is still running has done this much work.

@@ -106,7 +106,8 @@ impl Requests {
         if self.waiting.is_empty() {
             return Vec::new();
         }
-        let only_read = self.writers == 0 && self.waiting.iter().all(|request| request.claim.writes == Writes::Nothing);
+        let only_read = self.writers == 0
+            && self.waiting.iter().all(|request| request.claim.writes == Writes::Nothing);
         let mut earlier = if only_read { Earlier::default() } else { self.held() };
         let (mut wakers, mut at) = (Vec::new(), 0);
         while let Some(Request { claim, .. }) =

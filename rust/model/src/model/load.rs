@@ -105,7 +105,8 @@ fn from_module(
 ) -> Result<(Model, usize)> {
     let ModelOptions { device, optimize, precision, .. } = options;
     let weights = ready_for_inference(&module.object())?;
-    let program = passes::prepare(module, passes::Settings { optimize, precision, device, saved_on })?;
+    let program =
+        passes::prepare(module, passes::Settings { optimize, precision, device, saved_on })?;
     let effects = || program.methods.iter().map(|(_, prepared)| &prepared.effects);
     let lock = StateLock::new(Mutations {
         writes_state: effects().any(|effects| effects.writes_state),

@@ -32,8 +32,11 @@ pub struct Method {
     signature: Option<export::Signature>,
 }
 
+/// A call of a batch, whose operation has yet to be dropped.
+type Finished = (Operation, Outcome<Result<Stack>>);
+
 enum Body {
-        Script { executable: Executable, plans: Arc<[Plan]>, opening: Option<Opening> },
+    Script { executable: Executable, plans: Arc<[Plan]>, opening: Option<Opening> },
     Package(Package),
 }
 
@@ -135,7 +138,10 @@ impl Method {
 
     /// Runs each call that `admit` gives, until it has been told to give the last. The outcomes are in that
     /// order, and are those that each call would have alone.
-    pub fn run_batch(&self, admit: &mut dyn FnMut(bool) -> Vec<(Operation, Stack)>) -> (Vec<(Operation, Outcome<Result<Stack>>)>, Sharing) {
+    pub fn run_batch(
+        &self,
+        admit: &mut dyn FnMut(bool) -> Vec<(Operation, Stack)>,
+    ) -> (Vec<Finished>, Sharing) {
         let (plan, opening) = self.batched_plan().expect("the caller has asked");
         let flatten = |(operation, stack): (Operation, Stack)| {
             let inputs = operation.enter(|| self.flatten(stack)).value;
@@ -146,7 +152,8 @@ impl Method {
             &opening.inputs,
             &mut |is_last| admit(is_last).into_iter().map(flatten).collect(),
             &mut |Member { operation, mut metering, stack, .. }, outputs| {
-                let outcome = operation.enter(|| metering.during(|| self.finish(stack, Some(outputs?))));
+                let outcome =
+                    operation.enter(|| metering.during(|| self.finish(stack, Some(outputs?))));
                 outcomes.push((operation, outcome));
             },
         );
@@ -159,7 +166,8 @@ impl Method {
     }
 
     fn flatten(&self, mut stack: Stack) -> Result<Stack> {
-        let flattened = self.signature.iter().try_for_each(|signature| signature.flatten(&mut stack));
+        let flattened =
+            self.signature.iter().try_for_each(|signature| signature.flatten(&mut stack));
         flattened.map(|()| stack).map_err(|error| self.explain(error))
     }
 
@@ -178,8 +186,14 @@ impl Body {
     /// Leaves the result as the only value on the stack.
     fn run(&self, stack: &mut Stack, ready: Option<Stack>) -> Result<()> {
         match self {
-            Self::Script { plans, opening: Some(Opening { inputs, is_whole: true }), .. } if ready.is_none() => plans[0].run_alone(stack, inputs),
-            Self::Script { executable, plans, .. } => plan::with_plans(plans, ready, || executable.run(stack)),
+            Self::Script { plans, opening: Some(Opening { inputs, is_whole: true }), .. }
+                if ready.is_none() =>
+            {
+                plans[0].run_alone(stack, inputs)
+            }
+            Self::Script { executable, plans, .. } => {
+                plan::with_plans(plans, ready, || executable.run(stack))
+            }
             Self::Package(package) => package.run(stack),
         }
     }

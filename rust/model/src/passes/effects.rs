@@ -113,7 +113,9 @@ impl Effects {
         for node in nodes {
             let kind = node.kind();
             self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
-            self.has_side_effects |= matches!(kind, "prim::Print" | "aten::save" | "aten::manual_seed") || draws_numbers(node);
+            self.has_side_effects |=
+                matches!(kind, "prim::Print" | "aten::save" | "aten::manual_seed")
+                    || draws_numbers(node);
             self.uses_extensions |=
                 !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {
@@ -184,7 +186,8 @@ impl Callee {
 
 /// Dropout, which some layers have built in, counts only if it is switched on in the code.
 fn draws_numbers(node: &Node) -> bool {
-    let switch = ["train", "training", "dropout_p"].into_iter().find_map(|name| node.argument(name));
+    let switch =
+        ["train", "training", "dropout_p"].into_iter().find_map(|name| node.argument(name));
     let is_on = |value: Value| value.as_bool() == Some(true) || value.as_double() > Some(0.0);
     node.is_random() && switch.is_none_or(|switch| switch.constant().is_some_and(is_on))
 }

@@ -108,8 +108,7 @@ fn may_overwrite(node: &Node, written: &GraphValue, members: &HashSet<&Node>) ->
 
 /// Recognises `if condition: raise ...`, and the same for the other branch.
 fn only_raises(branch: &Node) -> Option<&'static str> {
-    let blocks: Vec<Vec<_>> =
-        branch.blocks().map(|block| block.nodes().collect()).collect();
+    let blocks: Vec<Vec<_>> = branch.blocks().map(|block| block.nodes().collect()).collect();
     let raises = |nodes: &[&Node]| {
         nodes.iter().any(|node| node.kind() == "prim::RaiseException")
             && nodes.iter().all(|node| node.blocks().next().is_none() && node.subgraph().is_none())

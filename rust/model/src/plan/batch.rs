@@ -27,7 +27,8 @@ const JOINING_SHARE: usize = 4;
 
 /// The positions of the steps that are linear layers with large, constant weights. `frame` has only constants.
 pub(super) fn shared_steps(steps: &[Step], frame: &Frame) -> Vec<usize> {
-    let is_shared = |step: &Step| step.linear_layer(frame).and_then(constant_bytes) >= Some(LARGE_WEIGHT);
+    let is_shared =
+        |step: &Step| step.linear_layer(frame).and_then(constant_bytes) >= Some(LARGE_WEIGHT);
     (0..steps.len()).filter(|&position| is_shared(&steps[position])).collect()
 }
 
@@ -60,19 +61,39 @@ pub(super) struct Batch<'p> {
 
 impl<'p> Batch<'p> {
     /// Runs every step for the members, and for those that `admit` gives until it has been told to give the last.
-    pub fn run(&self, members: &mut Vec<Member<'p>>, admit: &mut dyn FnMut(bool) -> Vec<Member<'p>>) -> Sharing {
-        let (stages, mut is_open, mut sharing) = (self.shared_steps.len(), true, Sharing::default());
-        let stages_of = |members: &[Member]| members.iter().filter(|member| member.frame.is_ok()).map(|member| member.stage).collect::<Vec<_>>();
+    pub fn run(
+        &self,
+        members: &mut Vec<Member<'p>>,
+        admit: &mut dyn FnMut(bool) -> Vec<Member<'p>>,
+    ) -> Sharing {
+        let (stages, mut is_open, mut sharing) =
+            (self.shared_steps.len(), true, Sharing::default());
+        let stages_of = |members: &[Member]| {
+            members
+                .iter()
+                .filter(|member| member.frame.is_ok())
+                .map(|member| member.stage)
+                .collect::<Vec<_>>()
+        };
         loop {
             if is_open {
-                is_open = stages_of(members).into_iter().max().is_some_and(|stage| stage < stages / JOINING_SHARE);
+                is_open = stages_of(members)
+                    .into_iter()
+                    .max()
+                    .is_some_and(|stage| stage < stages / JOINING_SHARE);
                 members.extend(admit(!is_open));
             }
-            let Some(stage) = stages_of(members).into_iter().min().filter(|&stage| stage < stages) else { break };
-            let mut hindmost: Vec<_> = members.iter_mut().filter(|member| member.stage == stage).collect();
+            let Some(stage) = stages_of(members).into_iter().min().filter(|&stage| stage < stages)
+            else {
+                break;
+            };
+            let mut hindmost: Vec<_> =
+                members.iter_mut().filter(|member| member.stage == stage).collect();
             self.run_stage(stage, &mut hindmost, &mut sharing);
         }
-        members.iter_mut().for_each(|member| self.run_steps(member, self.start_of(stages)..self.steps.len()));
+        members
+            .iter_mut()
+            .for_each(|member| self.run_steps(member, self.start_of(stages)..self.steps.len()));
         sharing
     }
 
@@ -90,7 +111,9 @@ impl<'p> Batch<'p> {
         let mut operands = Vec::new();
         for member in members.iter_mut() {
             self.run_steps(member, self.start_of(stage)..position);
-            let own = member.attempt(|frame| Ok(self.steps[position].linear_layer(frame).and_then(Operands::of)));
+            let own = member.attempt(|frame| {
+                Ok(self.steps[position].linear_layer(frame).and_then(Operands::of))
+            });
             operands.push(own.flatten().filter(|own| own.rows <= FEW_ROWS));
         }
         let (start, rows) = (Instant::now(), operands.iter().flatten().map(|own| own.rows).max());
@@ -106,10 +129,22 @@ impl<'p> Batch<'p> {
 
     /// Leaves each member's part of the product in its frame. Without memory for that, each computes its own.
     fn multiply(&self, members: &[&mut Member<'p>], operands: Vec<Option<Operands>>) {
-        let sharers: Vec<_> = (members.iter().zip(operands)).filter_map(|(member, own)| member.frame.as_ref().ok().zip(own)).collect();
+        let sharers: Vec<_> = (members.iter().zip(operands))
+            .filter_map(|(member, own)| member.frame.as_ref().ok().zip(own))
+            .collect();
         let [(_, Operands { weights, bias, .. }), _, ..] = &sharers[..] else { return };
-        let inputs: Vec<_> = sharers.iter().map(|(_, own)| InputRows { matrix: own.matrix(), count: own.rows }).collect();
-        let Ok(all) = kernels::linear_of_all(self.context, &inputs, weights, bias.as_ref().map(Array::floats)) else { return };
+        let inputs: Vec<_> = sharers
+            .iter()
+            .map(|(_, own)| InputRows { matrix: own.matrix(), count: own.rows })
+            .collect();
+        let Ok(all) = kernels::linear_of_all(
+            self.context,
+            &inputs,
+            weights,
+            bias.as_ref().map(Array::floats),
+        ) else {
+            return;
+        };
         let (all, mut start) = (Rc::new(all), 0);
         for (frame, own) in &sharers {
             frame.sums.set(Some(Sums { all: all.clone(), start }));

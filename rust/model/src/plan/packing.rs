@@ -46,7 +46,9 @@ impl PackedWeights {
     ) -> Result<Self> {
         let mut packed = Self::default();
         for uses in uses_of_tensors(regions, context)? {
-            let Some(weight) = uses.pack(exposed, precision, context).map(Arc::new) else { continue };
+            let Some(weight) = uses.pack(exposed, precision, context).map(Arc::new) else {
+                continue;
+            };
             for (region, slot) in uses.places {
                 regions[region].constants[slot.0] = Some(Item::Weight(weight.clone()));
             }
@@ -73,9 +75,16 @@ impl PackedWeights {
 }
 
 impl Uses {
-    fn pack(&self, exposed: &Footprint, wanted: Precision, context: &Context) -> Option<PackedWeight> {
+    fn pack(
+        &self,
+        exposed: &Footprint,
+        wanted: Precision,
+        context: &Context,
+    ) -> Option<PackedWeight> {
         let array = Array::of(self.tensor.clone())?;
-        let is_rounded = wanted != Precision::Full && array.rank() == 2 && array.actual().count() >= WORTH_ROUNDING;
+        let is_rounded = wanted != Precision::Full
+            && array.rank() == 2
+            && array.actual().count() >= WORTH_ROUNDING;
         let (packing, precision) = match self.packing {
             Some(packing) => (packing, if is_rounded { wanted } else { Precision::Full }),
             // A table that is only looked up gains no speed from int8, which would cost accuracy.

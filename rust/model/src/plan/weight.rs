@@ -40,7 +40,12 @@ impl Packing {
     }
 
     /// Any precision but the full one is for a matrix.
-    pub fn apply_in(&self, precision: Precision, context: &Context, weight: &Array) -> Option<Weights> {
+    pub fn apply_in(
+        &self,
+        precision: Precision,
+        context: &Context,
+        weight: &Array,
+    ) -> Option<Weights> {
         let from = Strided { data: weight.floats(), strides: &self.strides };
         Weights::round(context, self.shape, from, precision).ok()?
     }

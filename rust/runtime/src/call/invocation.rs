@@ -38,7 +38,11 @@ impl Drop for Place<'_> {
 
 impl Invocation {
     /// `None` if the call is to go to a worker.
-    pub fn place_on_this_thread<'m>(&mut self, model: &'m ServedModel, caller: CallerKind) -> Option<Place<'m>> {
+    pub fn place_on_this_thread<'m>(
+        &mut self,
+        model: &'m ServedModel,
+        caller: CallerKind,
+    ) -> Option<Place<'m>> {
         let method = &model.methods[self.method];
         if !(method.history.is_tiny(self.size) && self.guard.is_granted_soon()) {
             return None;
@@ -57,9 +61,15 @@ impl Invocation {
     }
 
     /// `None` if the call was preempted.
-    pub fn run_here(&mut self, model: &ServedModel, scope: &Arc<Scope>, stack: Stack) -> Option<Result<Vec<u8>>> {
+    pub fn run_here(
+        &mut self,
+        model: &ServedModel,
+        scope: &Arc<Scope>,
+        stack: Stack,
+    ) -> Option<Result<Vec<u8>>> {
         let (method, running) = (&model.methods[self.method], model.counters.start_run());
-        let operation = Operation::under(&scope.limits).within(method.is_restartable.then_some(TINY), running.start);
+        let operation = Operation::under(&scope.limits)
+            .within(method.is_restartable.then_some(TINY), running.start);
         let outcome = operation.enter(|| method.run(stack, model.state()));
         let elapsed = running.end();
         method.history.record(self.size, Sample::of(&outcome, elapsed, elapsed));
@@ -118,4 +128,3 @@ fn sole_result<'r>(results: &'r Stack, method: &Method) -> Result<&'r IValue> {
     };
     Ok(result)
 }
-

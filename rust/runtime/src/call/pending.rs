@@ -48,7 +48,8 @@ impl Pending {
         self,
         scope: &Arc<Scope>,
         caller: Caller,
-        work: impl FnOnce(Arc<Limits>) -> Box<dyn Work>) -> Result<Vec<u8>> {
+        work: impl FnOnce(Arc<Limits>) -> Box<dyn Work>,
+    ) -> Result<Vec<u8>> {
         let Self { device, cost, is_restartable, batch_key, ticket, counters } = self;
         let (id, limits, complete) =
             (JobId::next(), Arc::new(scope.limits.for_call()), (caller.completion)()?);

@@ -48,7 +48,8 @@ impl QueuedCall {
         (arguments, charge): (Stack, Overhead),
         caller: Caller,
     ) -> Result<Vec<u8>> {
-        let (method, is_async) = (&model.methods[invocation.method], caller.kind == CallerKind::Async);
+        let (method, is_async) =
+            (&model.methods[invocation.method], caller.kind == CallerKind::Async);
         let cost = method.history.cost(invocation.size);
         let pending = Pending {
             device: model.device,
@@ -61,7 +62,18 @@ impl QueuedCall {
         let waiting = Some(Waiting::admit(model, is_async)?);
         pending.submit(scope, caller, |limits| {
             let (model, scope) = (model.clone(), scope.clone());
-            Box::new(Self { model, scope, invocation, arguments, _charge: charge, limits, cost, is_async, waiting, refusal: None })
+            Box::new(Self {
+                model,
+                scope,
+                invocation,
+                arguments,
+                _charge: charge,
+                limits,
+                cost,
+                is_async,
+                waiting,
+                refusal: None,
+            })
         })
     }
 
@@ -70,7 +82,11 @@ impl QueuedCall {
     }
 
     /// `None` if it has been cancelled or is past its deadline.
-    fn begin<'m>(&mut self, model: &'m ServedModel, quantum: Option<Quantum>) -> Option<(Running<'m>, Operation)> {
+    fn begin<'m>(
+        &mut self,
+        model: &'m ServedModel,
+        quantum: Option<Quantum>,
+    ) -> Option<(Running<'m>, Operation)> {
         self.waiting = None;
         // A closing scope cancels its calls one by one, and the first makes way for the next.
         self.refusal = self.scope.limits.check().and(self.limits.check()).err();
@@ -85,8 +101,17 @@ impl QueuedCall {
         self.refusal.take().map(|cause| Run::Ended(Ending::Refused(cause)))
     }
 
-    fn end(&mut self, operation: Operation, outcome: Outcome<Result<Stack>>, elapsed: Duration, measure: Measure) -> Run {
-        let lacked_room = matches!((&outcome.refusal, &measure), (Some(Refusal::ProcessLimit { .. }), Measure::InBatch));
+    fn end(
+        &mut self,
+        operation: Operation,
+        outcome: Outcome<Result<Stack>>,
+        elapsed: Duration,
+        measure: Measure,
+    ) -> Run {
+        let lacked_room = matches!(
+            (&outcome.refusal, &measure),
+            (Some(Refusal::ProcessLimit { .. }), Measure::InBatch)
+        );
         if lacked_room || outcome.refusal == Some(Refusal::Preempted) {
             self.waiting = Some(Waiting::again(&self.model, self.is_async));
             return Run::Preempted;
@@ -94,10 +119,15 @@ impl QueuedCall {
         match measure {
             Measure::InBatch => self.cost.lock().add_time(Sample::of(&outcome, elapsed, elapsed)),
             Measure::Alone { work, sharing } => {
-                let (sample, mut estimate) = (Sample::of(&outcome, work, elapsed), self.cost.lock());
-                self.model.methods[self.invocation.method].history.record(self.invocation.size, sample);
+                let (sample, mut estimate) =
+                    (Sample::of(&outcome, work, elapsed), self.cost.lock());
+                self.model.methods[self.invocation.method]
+                    .history
+                    .record(self.invocation.size, sample);
                 estimate.add(sample);
-                sharing.filter(|_| sample.is_complete).inspect(|&sharing| estimate.add_sharing(sample, sharing));
+                sharing
+                    .filter(|_| sample.is_complete)
+                    .inspect(|&sharing| estimate.add_sharing(sample, sharing));
             }
         }
         let results = refusal::conclude(outcome, &self.scope);
@@ -114,15 +144,25 @@ impl QueuedCall {
 impl Work for QueuedCall {
     fn run(&mut self, Attempt { team_size, quantum }: Attempt, joiners: &mut dyn Joiners) -> Run {
         let model = self.model.clone();
-        let (method, cpu_start) = (&model.methods[self.invocation.method], platform::thread_cpu_time());
+        let (method, cpu_start) =
+            (&model.methods[self.invocation.method], platform::thread_cpu_time());
         let work = || (platform::thread_cpu_time() - cpu_start) * team_size as u32;
         let Some((running, operation)) = self.begin(&model, quantum) else {
             return self.refused().expect("it was not begun");
         };
         if !method.can_batch() {
-            let stack = if quantum.is_some() { self.copy_of_arguments() } else { std::mem::take(&mut self.arguments) };
+            let stack = if quantum.is_some() {
+                self.copy_of_arguments()
+            } else {
+                std::mem::take(&mut self.arguments)
+            };
             let outcome = operation.enter(|| method.run(stack, model.state()));
-            return self.end(operation, outcome, running.end(), Measure::Alone { work: work(), sharing: None });
+            return self.end(
+                operation,
+                outcome,
+                running.end(),
+                Measure::Alone { work: work(), sharing: None },
+            );
         }
 
         let (mut leader, mut runs) = (Some((operation, self.copy_of_arguments())), vec![running]);
@@ -143,7 +183,11 @@ impl Work for QueuedCall {
         let mut end = |call: &mut Self| {
             call.refused().unwrap_or_else(|| {
                 let ((operation, outcome), running) = outcomes.next().expect("it was begun");
-                let measure = if size > 1 { Measure::InBatch } else { Measure::Alone { work, sharing: Some(sharing) } };
+                let measure = if size > 1 {
+                    Measure::InBatch
+                } else {
+                    Measure::Alone { work, sharing: Some(sharing) }
+                };
                 call.end(operation, outcome, running.end(), measure)
             })
         };

@@ -28,7 +28,8 @@ struct Open {
 
 /// What a job would add to a batch, and the most work that its deadline lets that batch have.
 pub(super) fn needs(job: &Job, now: Instant) -> Option<(Load, Duration)> {
-    let load = job.cost.lock().load_in_batch.filter(|_| job.batch_key.is_some() && !job.was_tried)?;
+    let load =
+        job.cost.lock().load_in_batch.filter(|_| job.batch_key.is_some() && !job.was_tried)?;
     let time_left = job.limits.deadline.map(|deadline| deadline.saturating_duration_since(now));
     Some((load, time_left.map_or(Duration::MAX, |left| left / 2)))
 }
@@ -49,7 +50,9 @@ impl Inbox {
     /// Gives the job back if the batch is closed or has no room for it.
     pub fn offer(&self, job: Job, now: Instant) -> Option<Job> {
         let mut state = self.state.lock();
-        let (Some(open), Some((load, allowed))) = (state.as_mut(), needs(&job, now)) else { return Some(job) };
+        let (Some(open), Some((load, allowed))) = (state.as_mut(), needs(&job, now)) else {
+            return Some(job);
+        };
         let total = Load { work: open.load.work + load.work, bytes: open.load.bytes + load.bytes };
         let most_work = open.most_work.min(allowed);
         if total.work > most_work || total.bytes > MOST_BYTES {

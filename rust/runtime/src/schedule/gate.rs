@@ -199,7 +199,11 @@ impl Gate {
             work if work >= LONG_WORK => Lane::Long,
             work if work >= MEDIUM_WORK || job.was_tried => Lane::Medium,
             // In the short lane it would run alone, and not in the next batch.
-            _ if estimate.load_in_batch.is_some() && self.running().any(|other| other.has_key(job.batch_key)) => Lane::Medium,
+            _ if estimate.load_in_batch.is_some()
+                && self.running().any(|other| other.has_key(job.batch_key)) =>
+            {
+                Lane::Medium
+            }
             _ => Lane::Short,
         }
     }
@@ -229,7 +233,14 @@ impl Gate {
             }
     }
 
-    fn admit(&mut self, mut job: Job, lane: Lane, threads: Threads, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) -> Start {
+    fn admit(
+        &mut self,
+        mut job: Job,
+        lane: Lane,
+        threads: Threads,
+        now: Instant,
+        refuse: &mut dyn FnMut(Job, Refusal),
+    ) -> Start {
         let time = LEAST_TRIAL.time.max(2 * job.cost.lock().least_work().min(MEDIUM_WORK));
         let quantum = (lane == Lane::Trial).then_some(Quantum { time, ..LEAST_TRIAL });
         job.was_tried |= quantum.is_some();
@@ -241,7 +252,14 @@ impl Gate {
             self.slots.len() - 1
         });
         let (cost, inbox) = (job.cost.clone(), Inbox::of(&job, now));
-        self.slots[slot] = Slot::Taken(Running { lane, since: now, cost, least_work: Duration::ZERO, inbox: inbox.clone(), is_batch: false });
+        self.slots[slot] = Slot::Taken(Running {
+            lane,
+            since: now,
+            cost,
+            least_work: Duration::ZERO,
+            inbox: inbox.clone(),
+            is_batch: false,
+        });
         self.fill_batch(slot, now, refuse);
         let team_size = threads.team_among(self.running().count() + self.queue.runnable());
         Start { job, slot, attempt: Attempt { team_size, quantum }, inbox }
@@ -259,7 +277,9 @@ impl Gate {
             drop(candidates);
             let Some(job) = id.and_then(|id| self.queue.remove(id)) else { return };
             let estimate = *job.cost.lock();
-            if let Some(refusal) = self.lateness(&job, estimate, now).filter(|_| job.arrival < Some(now)) {
+            if let Some(refusal) =
+                self.lateness(&job, estimate, now).filter(|_| job.arrival < Some(now))
+            {
                 refuse(job, refusal);
             } else if let Some(job) = inbox.offer(job, now) {
                 return self.enqueue(job, now);
@@ -280,8 +300,8 @@ impl Gate {
             }
             // Again each time, or short calls like it would send the next long one into their lane.
             if !running.is_batch {
- running.cost.lock().raise_most(running.least_work);
-}
+                running.cost.lock().raise_most(running.least_work);
+            }
         }
     }
 

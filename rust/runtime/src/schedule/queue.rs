@@ -71,7 +71,9 @@ impl Queue {
 
     /// The jobs with a batch key, in order.
     pub fn with_key(&self, key: usize) -> impl Iterator<Item = &Job> {
-        self.batchable.range((key, JobId::FIRST)..(key + 1, JobId::FIRST)).map(|(_, id)| &self.jobs[id].0)
+        self.batchable
+            .range((key, JobId::FIRST)..(key + 1, JobId::FIRST))
+            .map(|(_, id)| &self.jobs[id].0)
     }
 
     /// Takes the head out of this lane alone.

@@ -67,11 +67,16 @@ pub(super) fn linear(call: Call, chain: Option<&Chain>) -> Option<Item> {
     let (sizes, sums) = (&operands.result_sizes, call.frame.sums.take());
     let order: Dims = (0..sizes.len()).collect();
     after_layer(call, chain, Layout::row_major(sizes), &order, |chain, output| match &sums {
-        Some(Sums { all, start }) => {
-            kernels::finish_linear(context, all[*start..].into(), operands.weights.shape().outputs, chain, output)
-        }
+        Some(Sums { all, start }) => kernels::finish_linear(
+            context,
+            all[*start..].into(),
+            operands.weights.shape().outputs,
+            chain,
+            output,
+        ),
         None => {
-            let epilogue = Epilogue { scale: None, shift: operands.bias.as_ref().map(Array::floats), chain };
+            let epilogue =
+                Epilogue { scale: None, shift: operands.bias.as_ref().map(Array::floats), chain };
             kernels::linear(context, operands.matrix(), &operands.weights, &epilogue, output)
         }
     })

@@ -226,7 +226,8 @@ fn batchable(key: usize, work: u64, mebibytes: usize) -> Job {
 
 #[test]
 fn a_batch_is_bounded_by_time_memory_and_deadlines() {
-    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 9), (1, 16, 9000, 3), (10, 1, 100, 4)] {
+    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 9), (1, 16, 9000, 3), (10, 1, 100, 4)]
+    {
         let mut cpu = Simulation::new(Device::CPU, TWO);
         let leader = cpu.submit(cpu.with_timeout(timeout, batchable(1, work, mebibytes))).unwrap();
         assert_eq!(cpu.submit_many(joiners, || batchable(1, work, mebibytes)), 0);

@@ -70,6 +70,9 @@ public record CallMetrics(
             in.number(),
             in.number(),
             in.number(),
-            in.number(), in.number(), in.number(), in.number()));
+            in.number(),
+            in.number(),
+            in.number(),
+            in.number()));
   }
 }

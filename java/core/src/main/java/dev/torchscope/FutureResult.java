@@ -10,7 +10,8 @@ import org.jspecify.annotations.Nullable;
  * callback runs, since a callback may wait for that call.
  */
 final class FutureResult extends CompletableFuture<TorchValue> {
-  private static final ThreadFactory THREADS = Thread.ofVirtual().name("torchscope-async").factory();
+  private static final ThreadFactory THREADS =
+      Thread.ofVirtual().name("torchscope-async").factory();
 
   private final long handle;
   private volatile boolean isAbandoned;

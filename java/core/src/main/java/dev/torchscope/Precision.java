@@ -17,8 +17,8 @@ public enum Precision {
 
   /**
    * Rounds the weights of linear layers to 8 bits, with a factor for each output, and each row of
-   * their inputs to 13 bits. Sums are int32. A row with NaN or infinity gives NaN throughout. Tables
-   * that are only looked up are as for {@link #BFLOAT16}.
+   * their inputs to 13 bits. Sums are int32. A row with NaN or infinity gives NaN throughout.
+   * Tables that are only looked up are as for {@link #BFLOAT16}.
    */
   INT8
 }

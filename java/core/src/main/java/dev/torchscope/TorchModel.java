@@ -150,7 +150,8 @@ public final class TorchModel implements NativeResource {
       }
       Call call = new Call();
       TorchValue result =
-          Decoder.result(call.await(start(call, Call.Kind.ofCurrentThread(), scope, method, args)), scope);
+          Decoder.result(
+              call.await(start(call, Call.Kind.ofCurrentThread(), scope, method, args)), scope);
       recording.end(null);
       return result;
     } catch (RuntimeException failure) {
@@ -182,7 +183,8 @@ public final class TorchModel implements NativeResource {
     Recording recording = Recording.ofCall(name, method);
     try {
       Call call = new Call();
-      return FutureResult.of(call, start(call, Call.Kind.ASYNC, scope, method, args), scope, recording);
+      return FutureResult.of(
+          call, start(call, Call.Kind.ASYNC, scope, method, args), scope, recording);
     } catch (RuntimeException failure) {
       recording.end(failure);
       return CompletableFuture.failedFuture(failure);
@@ -199,7 +201,11 @@ public final class TorchModel implements NativeResource {
     try {
       long model = lifetime.requireOpen();
       return Native.call(
-          model, scope.requireOpen(), Encoder.request(method, Args.from(args)), call, kind.ordinal());
+          model,
+          scope.requireOpen(),
+          Encoder.request(method, Args.from(args)),
+          call,
+          kind.ordinal());
     } finally {
       Reference.reachabilityFence(this);
       Reference.reachabilityFence(args);

@@ -77,9 +77,11 @@ class AsyncTest extends Balanced {
   void theCallStopsBeforeACallbackOfItsCancellationRuns() {
     TorchModel sessions = load("sessions.pt");
     TorchValue session = sessions.forward(scope);
-    CompletableFuture<TorchValue> endless = sessions.callAsync(scope, "step", session, gate.tensor());
+    CompletableFuture<TorchValue> endless =
+        sessions.callAsync(scope, "step", session, gate.tensor());
     CompletableFuture<TorchValue> fallback =
-        endless.exceptionally(_ -> sessions.call(scope, "step", session, Gate.opened(scope).tensor()));
+        endless.exceptionally(
+            _ -> sessions.call(scope, "step", session, Gate.opened(scope).tensor()));
     assertThat(endless.cancel(true)).isTrue();
     assertThat(fallback.join().asLong()).isEqualTo(2);
   }

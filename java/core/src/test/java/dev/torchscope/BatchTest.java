@@ -40,7 +40,8 @@ class BatchTest extends Balanced {
     }
   }
 
-  private record Request(Fate fate, Tensor rows, TensorScope scope, CompletableFuture<TorchValue> result) {}
+  private record Request(
+      Fate fate, Tensor rows, TensorScope scope, CompletableFuture<TorchValue> result) {}
 
   /** Layers with each kind of epilogue, a step that mixes a call's rows, and a lookup half way. */
   private TorchModel model(Precision precision) {
@@ -77,15 +78,20 @@ class BatchTest extends Balanced {
           default -> {}
         }
       }
-      List<Throwable> failures = requests.stream().map(request -> request.result.handle((_, failure) -> failure).join()).toList();
+      List<Throwable> failures =
+          requests.stream()
+              .map(request -> request.result.handle((_, failure) -> failure).join())
+              .toList();
       await(() -> model.metrics().running() + model.metrics().queued() == 0);
-      IntStream.range(0, requests.size()).forEach(at -> check(model, requests.get(at), failures.get(at), index));
+      IntStream.range(0, requests.size())
+          .forEach(at -> check(model, requests.get(at), failures.get(at), index));
     }
     assertThat(model.metrics().batchedCalls()).isGreaterThan(2 * model.metrics().batches());
   }
 
   private Request send(TorchModel model, Random random, Tensor index) {
-    Fate fate = random.nextBoolean() ? Fate.PLAIN : Fate.values()[random.nextInt(Fate.values().length)];
+    Fate fate =
+        random.nextBoolean() ? Fate.PLAIN : Fate.values()[random.nextInt(Fate.values().length)];
     int rows = 1 + random.nextInt(7);
     float[] values = new float[rows * WIDTH];
     for (int at = 0; at < values.length; at++) {
@@ -96,7 +102,8 @@ class BatchTest extends Balanced {
         scope.child(
             switch (fate) {
               case LIMIT -> ScopeOptions.defaults().withLimit(10_000);
-              case DEADLINE -> ScopeOptions.defaults().withTimeout(Duration.ofMillis(1 + random.nextInt(60)));
+              case DEADLINE ->
+                  ScopeOptions.defaults().withTimeout(Duration.ofMillis(1 + random.nextInt(60)));
               default -> ScopeOptions.defaults().withLimit(1 << 20);
             });
     Tensor wanted = fate == Fate.BAD_INDEX ? scope.tensor(new long[] {WIDTH}) : index;
@@ -107,11 +114,14 @@ class BatchTest extends Balanced {
     try (TensorScope own = request.scope;
         TensorScope alone = scope.child()) {
       if (failure != null || !request.fate.isARace()) {
-        assertThat(failure == null ? null : failure.getClass()).as(request.fate.name()).isEqualTo(request.fate.failure);
+        assertThat(failure == null ? null : failure.getClass())
+            .as(request.fate.name())
+            .isEqualTo(request.fate.failure);
       }
       if (failure == null && own.isOpen()) {
         byte[] bits = request.result.join().get(0).asTensor().toByteArray();
-        assertThat(bits).isEqualTo(model.forward(alone, request.rows, index).get(0).asTensor().toByteArray());
+        assertThat(bits)
+            .isEqualTo(model.forward(alone, request.rows, index).get(0).asTensor().toByteArray());
         // Its result's storage, and that of the index.
         assertThat(own.bytes()).isEqualTo(bits.length + Long.BYTES);
       }

@@ -54,7 +54,8 @@ class CallMetricsTest extends Balanced {
     CallMetrics calls = model.metrics();
     assertThat(calls)
         .isEqualTo(
-            new CallMetrics(NAME, 0, 0, 3, 1, 1, calls.waitingNanos(), 3, calls.runningNanos(), 0, 0));
+            new CallMetrics(
+                NAME, 0, 0, 3, 1, 1, calls.waitingNanos(), 3, calls.runningNanos(), 0, 0));
     assertThat(List.of(calls.waitingNanos(), calls.runningNanos()))
         .allMatch(nanos -> nanos >= PAUSE.toNanos());
   }

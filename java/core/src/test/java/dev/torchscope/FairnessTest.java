@@ -90,7 +90,11 @@ class FairnessTest extends Balanced {
           model.call(scope, "seed");
           return model.forward(scope, scope.scalar(turns)).asDouble();
         };
-    assertThat(LongStream.range(0, 51).mapToDouble(call -> draw.applyAsDouble(call / 50 * 200_000)).distinct()).hasSize(1);
+    assertThat(
+            LongStream.range(0, 51)
+                .mapToDouble(call -> draw.applyAsDouble(call / 50 * 200_000))
+                .distinct())
+        .hasSize(1);
   }
 
   @Test
@@ -169,7 +173,8 @@ class FairnessTest extends Balanced {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"torch.ones(262144) for _ in range(5000)", "str(n) * 50000 for n in range(50000)"})
+  @ValueSource(
+      strings = {"torch.ones(262144) for _ in range(5000)", "str(n).ljust(50000) for n in range(50000)"})
   void atTheProcessLimitOnlyTheLargestCallFails(String hoard) throws Exception {
     TorchModel model =
         compile(
@@ -178,7 +183,8 @@ class FairnessTest extends Balanced {
                 return len([%s])
             def small(self, x):
                 return (x + 1) * 2
-            """.formatted(hoard));
+            """
+                .formatted(hoard));
     long limit = NativeMemory.limit();
     NativeMemory.setLimit(128 << 20);
     AtomicBoolean isDone = new AtomicBoolean();

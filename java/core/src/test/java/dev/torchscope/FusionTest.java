@@ -108,7 +108,9 @@ class FusionTest extends Balanced {
 
   @Test
   void aCheckBetweenLayersStillRaises() {
-    String check = "if torch.ne(torch.dim(y), 4): ops.prim.RaiseException(torch.format('{}D', torch.dim(y)), 'builtins.ValueError')";
+    String check =
+        "if torch.ne(torch.dim(y), 4):\n      ops.prim.RaiseException(torch.format('{}D', torch.dim(y)),"
+            + " 'builtins.ValueError')";
     String[] lines = {FIRST, check, "return torch.relu(y)"};
     assertSameAsNone(full(1, 1, 16, 5, 5), lines);
     assertThatExceptionOfType(ModelExecutionException.class)

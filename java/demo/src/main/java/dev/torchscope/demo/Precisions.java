@@ -23,10 +23,13 @@ final class Precisions {
   private Precisions() {}
 
   static void compare(Path file, List<Input> inputs, PrintStream out) {
-    out.printf("%n%9s %10s %13s   %s%n", "precision", "median", "weights", "largest difference, over the largest value");
+    out.printf(
+        "%n%9s %10s %13s   %s%n",
+        "precision", "median", "weights", "largest difference, over the largest value");
     double[] full = {};
     for (Precision precision : Precision.values()) {
-      try (TorchModel model = TorchModel.load(file, ModelOptions.defaults().withPrecision(precision));
+      try (TorchModel model =
+              TorchModel.load(file, ModelOptions.defaults().withPrecision(precision));
           TensorScope scope = TensorScope.open()) {
         Random random = new Random(1);
         Object[] tensors = inputs.stream().map(input -> input.make(scope, random)).toArray();
@@ -34,7 +37,10 @@ final class Precisions {
         full = precision == Precision.FULL ? result : full;
         out.printf(
             "%9s %7.2f ms %13s   %.1e%n",
-            precision, medianNanos(() -> model.forward(scope, tensors).close()) / 1e6, Demo.mib(model.bytes()), difference(result, full));
+            precision,
+            medianNanos(() -> model.forward(scope, tensors).close()) / 1e6,
+            Demo.mib(model.bytes()),
+            difference(result, full));
       }
     }
   }
@@ -43,7 +49,8 @@ final class Precisions {
     return switch (value.kind()) {
       case TENSOR -> Arrays.stream(value.asTensor().to(scope, DType.FLOAT64).toDoubleArray());
       case LIST, TUPLE -> value.asList().stream().flatMapToDouble(part -> numbersIn(part, scope));
-      case DICT -> value.keys().stream().flatMapToDouble(key -> numbersIn(value.lookup(key), scope));
+      case DICT ->
+          value.keys().stream().flatMapToDouble(key -> numbersIn(value.lookup(key), scope));
       default -> DoubleStream.empty();
     };
   }
@@ -66,7 +73,8 @@ final class Precisions {
 
   private static long medianNanos(Runnable call) {
     List<Long> nanos = new ArrayList<>();
-    for (long end = System.nanoTime() + TIME_EACH.toNanos(); nanos.size() < LEAST_CALLS || System.nanoTime() - end < 0; ) {
+    for (long end = System.nanoTime() + TIME_EACH.toNanos();
+        nanos.size() < LEAST_CALLS || System.nanoTime() - end < 0; ) {
       long start = System.nanoTime();
       call.run();
       nanos.add(System.nanoTime() - start);

@@ -20,7 +20,9 @@ class DemoTest {
         new String[] {Fixtures.path("add_one-scripted.pt").toString(), "512x1024"},
         new PrintStream(output, true, UTF_8));
     // The input and the result take 2 MiB each.
-    assertThat(output.toString(UTF_8)).contains("100%", "needed 4.00 MiB", "0 bytes outstanding").containsPattern("INT8 .* 0.00 MiB +0.0e\\+00");
+    assertThat(output.toString(UTF_8))
+        .contains("100%", "needed 4.00 MiB", "0 bytes outstanding")
+        .containsPattern("INT8 .* 0.00 MiB +0.0e\\+00");
   }
 
   @ParameterizedTest

@@ -65,7 +65,8 @@ final class CallMeters {
         .register(registry);
   }
 
-  private Meter counter(String model, String name, ToLongFunction<CallMetrics> figure, String description) {
+  private Meter counter(
+      String model, String name, ToLongFunction<CallMetrics> figure, String description) {
     Total total = new Total(model, figure);
     return FunctionCounter.builder("torchscope.calls." + name, this, _ -> (double) total.read())
         .tag("model", model)
@@ -73,10 +74,19 @@ final class CallMeters {
         .register(registry);
   }
 
-  private Meter timer(String model, String verb, ToLongFunction<CallMetrics> count, ToLongFunction<CallMetrics> nanos) {
+  private Meter timer(
+      String model,
+      String verb,
+      ToLongFunction<CallMetrics> count,
+      ToLongFunction<CallMetrics> nanos) {
     Total calls = new Total(model, count);
     Total time = new Total(model, nanos);
-    return FunctionTimer.builder("torchscope.calls." + verb, this, _ -> calls.read(), _ -> (double) time.read(), NANOSECONDS)
+    return FunctionTimer.builder(
+            "torchscope.calls." + verb,
+            this,
+            _ -> calls.read(),
+            _ -> (double) time.read(),
+            NANOSECONDS)
         .tag("model", model)
         .description("How long calls " + verb)
         .register(registry);

@@ -15,9 +15,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.function.BiFunction;
-import java.util.stream.Stream;
 import java.util.regex.Pattern;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /**
  * Measures throughput and latency from many clients, in each precision and on ONNX Runtime. Takes a
@@ -41,18 +41,23 @@ public final class ThroughputTable {
 
   public static void main(String[] args) throws Exception {
     Pattern only = Pattern.compile(args.length == 0 ? "" : args[0]);
-    List<String> sentences = IntStream.rangeClosed(6, 20).mapToObj(length -> Workload.sentences(1, length)).toList();
+    List<String> sentences =
+        IntStream.rangeClosed(6, 20).mapToObj(length -> Workload.sentences(1, length)).toList();
     List<String> prompts =
         IntStream.range(0, 16)
             .mapToObj(stream -> Request.describe(false, 6, 1, 12, 8 + 4 * stream, 64))
             .map(cache -> "tokens 1 1," + cache + "," + cache)
             .toList();
     Map<Workload, List<Integer>> rows = new LinkedHashMap<>();
-    rows.put(new Workload("MiniLM, 6 to 20 tokens", "minilm", sentences, 1, 1, 1), List.of(1, 4, 32));
+    rows.put(
+        new Workload("MiniLM, 6 to 20 tokens", "minilm", sentences, 1, 1, 1), List.of(1, 4, 32));
     rows.put(Workload.MINILM_8X128, List.of(1));
-    rows.put(new Workload("distilgpt2, tokens", "generation", prompts, 1, 1, TOKENS), List.of(1, 4, 16));
+    rows.put(
+        new Workload("distilgpt2, tokens", "generation", prompts, 1, 1, TOKENS), List.of(1, 4, 16));
     System.out.println(
-        "| Work | Clients | torchscope | ONNX Runtime | Ratio | With a batcher | BFLOAT16 | INT8 |\n|---|--:|--:|--:|--:|--:|--:|--:|");
+        "| Work | Clients | torchscope | ONNX Runtime | Ratio | With a batcher | BFLOAT16 | INT8"
+            + " |\n"
+            + "|---|--:|--:|--:|--:|--:|--:|--:|");
     for (Map.Entry<Workload, List<Integer>> row : rows.entrySet()) {
       if (only.matcher(row.getKey().title()).find()) {
         compare(row.getKey(), row.getValue());
@@ -78,31 +83,52 @@ public final class ThroughputTable {
     for (int clients : clientCounts) {
       Map<String, Figures> all = measureInTurns(servers, workload, clients);
       Figures ours = requireNonNull(all.get(Precision.FULL.name()));
-      Figures peer = Stream.of("all threads", "one thread").map(all::get).max(Comparator.comparingDouble(Figures::throughput)).orElseThrow();
-      BiFunction<Figures, Figures, String> ratio = (a, b) -> b == null ? "" : PeerTable.ratio(a.throughput / b.throughput);
+      Figures peer =
+          Stream.of("all threads", "one thread")
+              .map(all::get)
+              .max(Comparator.comparingDouble(Figures::throughput))
+              .orElseThrow();
+      BiFunction<Figures, Figures, String> ratio =
+          (a, b) -> b == null ? "" : PeerTable.ratio(a.throughput / b.throughput);
       System.out.printf(
           "| %s | %d | %s | %s | %s | %s | %s | %s |%n",
-          workload.title(), clients, ours, peer, ratio.apply(ours, peer), ratio.apply(ours, all.get(BATCHER)),
-          ratio.apply(all.get(Precision.BFLOAT16.name()), peer), ratio.apply(all.get(Precision.INT8.name()), peer));
+          workload.title(),
+          clients,
+          ours,
+          peer,
+          ratio.apply(ours, peer),
+          ratio.apply(ours, all.get(BATCHER)),
+          ratio.apply(all.get(Precision.BFLOAT16.name()), peer),
+          ratio.apply(all.get(Precision.INT8.name()), peer));
     }
     models.forEach(TorchModel::close);
   }
 
   /** Each server's turn with the median throughput, after one to warm up. */
-  private static Map<String, Figures> measureInTurns(Map<String, Library.Server> servers, Workload workload, int clients) throws Exception {
+  private static Map<String, Figures> measureInTurns(
+      Map<String, Library.Server> servers, Workload workload, int clients) throws Exception {
     Map<String, List<Figures>> turns = new LinkedHashMap<>();
     for (int turn = 0; turn <= TURNS; turn++) {
       for (Map.Entry<String, Library.Server> server : servers.entrySet()) {
-        turns.computeIfAbsent(server.getKey(), _ -> new ArrayList<>()).add(measure(server.getValue(), workload, clients));
+        turns
+            .computeIfAbsent(server.getKey(), _ -> new ArrayList<>())
+            .add(measure(server.getValue(), workload, clients));
       }
     }
     Map<String, Figures> medians = new LinkedHashMap<>();
     turns.forEach((name, figures) ->
-        medians.put(name, figures.stream().skip(1).sorted(Comparator.comparingDouble(Figures::throughput)).toList().get(TURNS / 2)));
+        medians.put(
+            name,
+            figures.stream()
+                .skip(1)
+                .sorted(Comparator.comparingDouble(Figures::throughput))
+                .toList()
+                .get(TURNS / 2)));
     return medians;
   }
 
-  private static Figures measure(Library.Server server, Workload workload, int clients) throws Exception {
+  private static Figures measure(Library.Server server, Workload workload, int clients)
+      throws Exception {
     List<Request> requests = workload.requests().stream().map(Request::parse).toList();
     List<Long> nanos = Collections.synchronizedList(new ArrayList<>());
     long start = System.nanoTime();
@@ -110,7 +136,9 @@ public final class ThroughputTable {
         clients,
         client -> {
           Random random = new Random(client);
-          for (long before = System.nanoTime(); before - start < TURN_NANOS; before = System.nanoTime()) {
+          for (long before = System.nanoTime();
+              before - start < TURN_NANOS;
+              before = System.nanoTime()) {
             try {
               server.serve(requests.get(random.nextInt(requests.size())));
             } catch (Exception failure) {
@@ -119,6 +147,8 @@ public final class ThroughputTable {
             nanos.add(System.nanoTime() - before);
           }
         });
-    return new Figures(1e9 * nanos.size() * workload.steps() / (System.nanoTime() - start), Turns.percentile(nanos, 99));
+    return new Figures(
+        1e9 * nanos.size() * workload.steps() / (System.nanoTime() - start),
+        Turns.percentile(nanos, 99));
   }
 }

@@ -3,10 +3,10 @@ package dev.torchscope.stress;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.DType;
-import dev.torchscope.NativeMemory;
-import dev.torchscope.Tensor;
-import dev.torchscope.Precision;
 import dev.torchscope.ModelOptions;
+import dev.torchscope.NativeMemory;
+import dev.torchscope.Precision;
+import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
 import dev.torchscope.support.Chain;
@@ -125,7 +125,8 @@ final class ChangingShapes {
     try (TensorScope owner = TensorScope.open()) {
       List<TorchModel> models = new ArrayList<>();
       for (Precision precision : Precision.values()) {
-        try (TorchModel model = TorchModel.load(file, ModelOptions.defaults().withPrecision(precision))) {
+        try (TorchModel model =
+            TorchModel.load(file, ModelOptions.defaults().withPrecision(precision))) {
           models.add(owner.keep(model));
         }
       }
@@ -135,7 +136,8 @@ final class ChangingShapes {
             models.get(random.nextInt(models.size())).forward(scope, tokens, tokens);
           };
       Trace.Work cycle = () -> Threads.run(16, thread -> repeating(20, thread, request));
-      Cycles.of(Scenarios.duration(0, 180), 16 * 20, cycle).assertFlat("batches in three precisions");
+      Cycles.of(Scenarios.duration(0, 180), 16 * 20, cycle)
+          .assertFlat("batches in three precisions");
       assertThat(models.getFirst().metrics().batches()).isPositive();
     }
   }

@@ -23,7 +23,10 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/** MiniLM on sentences, in each precision. Each line of the file has its tokenizer's ids, a tab, and the text. */
+/**
+ * MiniLM on sentences, in each precision. Each line of the file has its tokenizer's ids, a tab, and
+ * the text.
+ */
 @Tag("real")
 class SentenceTest extends Balanced {
   private static final Path MODEL = Fixtures.exported("real_models/minilm-exported.pt2");
@@ -64,7 +67,8 @@ class SentenceTest extends Balanced {
 
   @ParameterizedTest
   @CsvSource({"BFLOAT16, 0.9999, 0.51", "INT8, 0.997, 0.4"})
-  void anEmbeddingStaysCloseToLibtorchs(Precision precision, double leastCosine, double shareOfMemory) {
+  void anEmbeddingStaysCloseToLibtorchs(
+      Precision precision, double leastCosine, double shareOfMemory) {
     TorchModel exact = own(Fixtures.load(MODEL, Optimization.NONE));
     TorchModel rounded = in(precision);
     double least = 1;
@@ -82,9 +86,13 @@ class SentenceTest extends Balanced {
   @EnumSource
   void aSentenceHasTheSameBitsInABatch(Precision precision) {
     TorchModel model = in(precision);
-    List<float[]> alone = sentences.stream().map(sentence -> tokens(model.forward(scope, sentence))).toList();
+    List<float[]> alone =
+        sentences.stream().map(sentence -> tokens(model.forward(scope, sentence))).toList();
     List<CompletableFuture<TorchValue>> together =
-        Collections.nCopies(10, sentences).stream().flatMap(List::stream).map(sentence -> model.forwardAsync(scope, sentence)).toList();
+        Collections.nCopies(10, sentences).stream()
+            .flatMap(List::stream)
+            .map(sentence -> model.forwardAsync(scope, sentence))
+            .toList();
     for (int call = 0; call < together.size(); call++) {
       assertThat(tokens(together.get(call).join())).isEqualTo(alone.get(call % alone.size()));
     }

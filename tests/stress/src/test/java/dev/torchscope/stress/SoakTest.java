@@ -57,7 +57,8 @@ class SoakTest {
 
   @Tag("real")
   @ParameterizedTest
-  @ValueSource(strings = {"changingLengths", "batches", "hotSwap", "poolThreads", "shortLivedThreads"})
+  @ValueSource(
+      strings = {"changingLengths", "batches", "hotSwap", "poolThreads", "shortLivedThreads"})
   void onRealModels(String scenario) throws Exception {
     run(scenario);
   }
