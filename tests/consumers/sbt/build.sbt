@@ -1,5 +1,5 @@
-scalaVersion := "3.3.9"
-crossScalaVersions := Seq("2.13.18", "3.3.9")
+scalaVersion := "3.3.7"
+crossScalaVersions := Seq("2.13.18", "3.3.7")
 
 resolvers += "torchscope" at sys.env("TORCHSCOPE_REPOSITORY")
 
