@@ -16,6 +16,8 @@ pub enum Precision {
 /// A row of a panel has a word for each output. Each part of that meets one word of the left side.
 pub(crate) trait Encoding {
     const PARTS: usize;
+    /// The rows of a panel in one turn of the innermost loop.
+    const UNROLL: usize = 1;
     /// The sums are integers, and the word before each row of the left side is its factor.
     const IS_INTEGER: bool = false;
 
@@ -31,6 +33,7 @@ pub(crate) struct Float32;
 
 impl Encoding for Float32 {
     const PARTS: usize = 1;
+    const UNROLL: usize = 4;
 
     #[inline(always)]
     fn part<S: Isa>(words: Vector<S>, _: usize) -> Vector<S> {

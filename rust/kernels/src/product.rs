@@ -18,8 +18,6 @@ use crate::tile::{Row, Tile};
 pub(crate) const MOST_ROWS: usize = 96;
 /// So many rows of a panel stay in the second-level cache, beside the left side's.
 pub(crate) const PASS_DEPTH: usize = 1024;
-/// The terms in one turn of the innermost loop.
-const UNROLL: usize = 4;
 /// The floats in a cache line.
 const LINE: usize = 16;
 
@@ -146,7 +144,7 @@ impl Product<'_> {
         let end = self.segments.last().map_or(0, |last| last.panel_row + last.len) * width;
         let mut ahead = Lookahead {
             address: self.panel.data.address().wrapping_add(end),
-            step: (UNROLL * width).div_ceil(tiles.max(1)).min(4 * LINE),
+            step: (E::UNROLL * width).div_ceil(tiles.max(1)).min(4 * LINE),
         };
         for rows in [full, second_last, last].into_iter().filter(|rows| !rows.is_empty()) {
             macro_rules! tiles {
@@ -163,7 +161,7 @@ impl Product<'_> {
             tiles!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6;);
             ahead.address = ahead
                 .address
-                .wrapping_add(rows.len().div_ceil(height) * (depth / UNROLL) * ahead.step);
+                .wrapping_add(rows.len().div_ceil(height) * (depth / E::UNROLL) * ahead.step);
         }
     }
 
@@ -201,31 +199,16 @@ impl Product<'_> {
                     } else {
                         segment.len.min(near_end.saturating_sub(segment.panel_row))
                     };
-                    let mut term = 0;
                     // SAFETY: `run` has checked both sides' segments, and `whole` the vectors that overlap.
                     unsafe {
-                        while term + UNROLL <= whole {
-                            for term in term..term + UNROLL {
-                                tile.add_products::<E>(
-                                    &starts,
-                                    term,
-                                    tile.read_row(right.add(term * width)),
-                                );
-                            }
-                            ahead.advance(simd);
-                            term += UNROLL;
-                        }
-                        for term in term..whole {
-                            tile.add_products::<E>(
-                                &starts,
-                                term,
-                                tile.read_row(right.add(term * width)),
-                            );
-                        }
+                        let terms = Terms { left: starts, right, width };
+                        terms.add_to::<S, E, VECTORS>(&mut tile, whole, &mut ahead, simd);
                         for term in whole..segment.len {
-                            let weights =
+                            let words =
                                 tile.load_row(panel.data, (segment.panel_row + term) * width);
-                            tile.add_products::<E>(&starts, term, weights);
+                            for part in 0..E::PARTS {
+                                tile.add_products::<E>(&starts, term, part, words);
+                            }
                         }
                     }
                 }
@@ -241,6 +224,69 @@ impl Product<'_> {
     }
 }
 
+/// Where a tile's terms start, on each side.
+struct Terms<const ROWS: usize> {
+    left: [*const f32; ROWS],
+    right: *const f32,
+    width: usize,
+}
+
+impl<const ROWS: usize> Terms<ROWS> {
+    /// # Safety
+    /// Both sides are valid for reading `count` rows of the panel, in whole vectors.
+    #[inline(always)]
+    #[allow(unsafe_code, reason = "the innermost loop's bounds are checked once, before it starts")]
+    unsafe fn add_to<S: Isa, E: Encoding, const VECTORS: usize>(
+        &self,
+        tile: &mut Tile<S, ROWS, VECTORS>,
+        count: usize,
+        ahead: &mut Lookahead,
+        simd: S,
+    ) {
+        /// So many rows of a panel stay in the first-level cache.
+        const RUN: usize = 32;
+        macro_rules! add {
+            ($term:expr, $part:expr) => {
+                // SAFETY: by the caller's promise.
+                unsafe {
+                    tile.add_products::<E>(
+                        &self.left,
+                        $term,
+                        $part,
+                        tile.read_row(self.right.add($term * self.width)),
+                    )
+                }
+            };
+        }
+        let mut first = 0;
+        if E::PARTS == 1 {
+            while first + E::UNROLL <= count {
+                for term in first..first + E::UNROLL {
+                    add!(term, 0);
+                }
+                ahead.advance(simd);
+                first += E::UNROLL;
+            }
+            for term in first..count {
+                add!(term, 0);
+            }
+        } else {
+            // Both parts in one loop would need more registers than there are.
+            while first < count {
+                let end = count.min(first + RUN);
+                for term in first..end {
+                    add!(term, 0);
+                    ahead.advance_over(simd, (VECTORS * S::LANES).div_ceil(LINE));
+                }
+                for term in first..end {
+                    add!(term, 1);
+                }
+                first = end;
+            }
+        }
+    }
+}
+
 /// A cursor through memory that will be read soon.
 #[derive(Clone, Copy)]
 struct Lookahead {
@@ -252,11 +298,14 @@ struct Lookahead {
 impl Lookahead {
     #[inline(always)]
     fn advance<S: Isa>(&mut self, simd: S) {
-        simd.prefetch(self.address);
-        if self.step > LINE {
-            for line in 1..4 {
-                simd.prefetch(self.address.wrapping_add(line * LINE));
-            }
+        if self.step > LINE { self.advance_over(simd, 4) } else { self.advance_over(simd, 1) }
+    }
+
+    /// With a constant for `lines` it has no branch, which would keep a short loop's sums out of registers.
+    #[inline(always)]
+    fn advance_over<S: Isa>(&mut self, simd: S, lines: usize) {
+        for line in 0..lines {
+            simd.prefetch(self.address.wrapping_add(line * LINE));
         }
         self.address = self.address.wrapping_add(self.step);
     }

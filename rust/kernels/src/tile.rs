@@ -76,7 +76,7 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         }
     }
 
-    /// Adds the terms of one row of the panel to each sum.
+    /// Adds one part of a row of the panel to each sum.
     ///
     /// # Safety
     /// Each row of `left` is valid for reading at the words that meet that row.
@@ -85,22 +85,19 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         &mut self,
         left: &[*const f32; ROWS],
         term: usize,
-        words: [Vector<S>; VECTORS],
+        part: usize,
+        mut weights: [Vector<S>; VECTORS],
     ) {
-        for part in 0..E::PARTS {
-            let mut weights = words;
+        for vector in 0..VECTORS {
+            weights[vector] = E::part(weights[vector], part);
+        }
+        for row in 0..ROWS {
+            // SAFETY: by the caller's promise.
+            let value =
+                Vector::splat(self.simd, unsafe { left[row].add(term * E::PARTS + part).read() });
             for vector in 0..VECTORS {
-                weights[vector] = E::part(words[vector], part);
-            }
-            for row in 0..ROWS {
-                // SAFETY: by the caller's promise.
-                let value = Vector::splat(self.simd, unsafe {
-                    left[row].add(term * E::PARTS + part).read()
-                });
-                for vector in 0..VECTORS {
-                    self.sums[row][vector] =
-                        E::accumulate(self.sums[row][vector], value, weights[vector]);
-                }
+                self.sums[row][vector] =
+                    E::accumulate(self.sums[row][vector], value, weights[vector]);
             }
         }
     }

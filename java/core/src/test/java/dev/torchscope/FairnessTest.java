@@ -174,7 +174,10 @@ class FairnessTest extends Balanced {
 
   @ParameterizedTest
   @ValueSource(
-      strings = {"torch.ones(262144) for _ in range(5000)", "str(n).ljust(50000) for n in range(50000)"})
+      strings = {
+        "torch.ones(262144) for _ in range(5000)",
+        "str(n).ljust(50000) for n in range(50000)"
+      })
   void atTheProcessLimitOnlyTheLargestCallFails(String hoard) throws Exception {
     TorchModel model =
         compile(

@@ -109,7 +109,8 @@ class FusionTest extends Balanced {
   @Test
   void aCheckBetweenLayersStillRaises() {
     String check =
-        "if torch.ne(torch.dim(y), 4):\n      ops.prim.RaiseException(torch.format('{}D', torch.dim(y)),"
+        "if torch.ne(torch.dim(y), 4):\n"
+            + "      ops.prim.RaiseException(torch.format('{}D', torch.dim(y)),"
             + " 'builtins.ValueError')";
     String[] lines = {FIRST, check, "return torch.relu(y)"};
     assertSameAsNone(full(1, 1, 16, 5, 5), lines);
