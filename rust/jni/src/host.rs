@@ -92,7 +92,7 @@ impl JavaData<'_, '_, '_> {
         }
     }
 
-    /// The JDK does the copy, since it knows every kind of buffer and whether one is still valid.
+    /// The JDK does the copy, since it knows every kind of buffer and segment, and whether one is still valid.
     fn copy_buffer(&mut self, memory: Memory, done: usize, offset: usize) -> Result<()> {
         let memory = memory.as_ptr();
         self.java.env.with_local_frame(2, |env| {
@@ -110,7 +110,7 @@ impl JavaData<'_, '_, '_> {
                 JValue::Byte(self.dtype.0),
                 JValue::Bool(self.direction == Direction::FromHost),
             ];
-            let signature = jni_sig!("(Ljava/nio/ByteBuffer;Ljava/nio/Buffer;JBZ)V");
+            let signature = jni_sig!("(Ljava/nio/ByteBuffer;Ljava/lang/Object;JBZ)V");
             env.call_static_method(self.java.class, jni_str!("copy"), signature, &arguments)?;
             Ok(())
         })

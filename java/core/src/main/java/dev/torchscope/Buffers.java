@@ -1,5 +1,6 @@
 package dev.torchscope;
 
+import java.lang.foreign.MemorySegment;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -45,6 +46,11 @@ final class Buffers {
       javaSide = data.slice((int) (offset / dtype.byteSize()), tensorSide.capacity());
     }
     put(toTensor ? tensorSide : javaSide, toTensor ? javaSide : tensorSide);
+  }
+
+  /** The JDK refuses a segment whose arena is closed, and keeps an open one from closing meanwhile. */
+  static void copy(MemorySegment window, MemorySegment data, boolean toTensor) {
+    (toTensor ? window : data).copyFrom(toTensor ? data : window);
   }
 
   private static Buffer words(ByteBuffer bytes, int size) {

@@ -1,14 +1,15 @@
 package dev.torchscope;
 
+import java.lang.foreign.MemorySegment;
 import java.lang.reflect.Array;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
 /**
- * An array or buffer on Java's side of a copy.
+ * An array, buffer or memory segment on Java's side of a copy.
  *
- * @param source the array, or a private view of the buffer's remaining elements
+ * @param source the array or segment, or a private view of the buffer's remaining elements
  * @param carrier which JNI function reaches it, as {@code host.rs} numbers them
  * @param dtype what its elements are taken for
  * @param count how many of those it has
@@ -55,13 +56,22 @@ record Data(Object source, int carrier, DType dtype, long count) {
     return new Data(view, BUFFER, Buffers.dtypeOf(view), view.remaining());
   }
 
+  static Data of(MemorySegment segment, DType raw) {
+    return new Data(segment, BUFFER, raw, segment.byteSize() / raw.byteSize());
+  }
+
   boolean isRaw() {
-    return source instanceof byte[] || source instanceof ByteBuffer;
+    return source instanceof byte[] || source instanceof ByteBuffer || source instanceof MemorySegment;
   }
 
   /** Refuses bytes that end in the middle of an element. */
   Data requireWhole() {
-    int length = source instanceof Buffer buffer ? buffer.remaining() : Array.getLength(source);
+    long length =
+        switch (source) {
+          case Buffer buffer -> buffer.remaining();
+          case MemorySegment segment -> segment.byteSize();
+          default -> Array.getLength(source);
+        };
     if (isRaw() && length % dtype.byteSize() != 0) {
       throw new IllegalArgumentException(
           length
@@ -83,9 +93,11 @@ record Data(Object source, int carrier, DType dtype, long count) {
     long needed = elementsIn(sizes);
     if (needed != count) {
       String what =
-          source instanceof Buffer
-              ? "the buffer has %d between its position and limit"
-              : "the array has %d";
+          switch (source) {
+            case Buffer _ -> "the buffer has %d between its position and limit";
+            case MemorySegment _ -> "the segment has %d";
+            default -> "the array has %d";
+          };
       throw new IllegalArgumentException(
           "Shape "
               + Arrays.toString(sizes)

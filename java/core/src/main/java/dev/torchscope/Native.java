@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import dev.torchscope.loader.Loader;
 import dev.torchscope.loader.LoaderException;
 import java.lang.System.Logger.Level;
+import java.lang.foreign.MemorySegment;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
@@ -157,7 +158,11 @@ final class Native {
   }
 
   /** Called from Rust. {@code window} is valid only during this call. */
-  static void copy(ByteBuffer window, Buffer data, long offset, byte dtype, boolean toTensor) {
-    Buffers.copy(window, data, offset, DType.ofCode(dtype), toTensor);
+  static void copy(ByteBuffer window, Object data, long offset, byte dtype, boolean toTensor) {
+    if (data instanceof MemorySegment segment) {
+      Buffers.copy(MemorySegment.ofBuffer(window), segment.asSlice(offset, window.capacity()), toTensor);
+    } else {
+      Buffers.copy(window, (Buffer) data, offset, DType.ofCode(dtype), toTensor);
+    }
   }
 }

@@ -1,5 +1,6 @@
 package dev.torchscope;
 
+import java.lang.foreign.MemorySegment;
 import java.lang.ref.Reference;
 import java.nio.Buffer;
 import java.util.Arrays;
@@ -164,6 +165,17 @@ public final class Tensor implements AutoCloseable {
    */
   public <B extends Buffer> B copyTo(B target) {
     return readAll(writable(target), target);
+  }
+
+  /**
+   * Copies the elements' own bytes, in native byte order, to the start of {@code target}, which it returns.
+   *
+   * @throws IllegalArgumentException if the segment is read-only or has too little room
+   * @throws IllegalStateException if its arena is closed
+   * @throws WrongThreadException if it is confined to another thread
+   */
+  public MemorySegment copyTo(MemorySegment target) {
+    return readAll(Data.of(target, dtype()), target);
   }
 
   /**

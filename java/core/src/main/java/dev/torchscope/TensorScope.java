@@ -1,5 +1,6 @@
 package dev.torchscope;
 
+import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
 import java.nio.DoubleBuffer;
 import java.nio.FloatBuffer;
@@ -126,6 +127,16 @@ public final class TensorScope implements NativeResource {
    * unless it was set, so set it for bytes that come from a file or from PyTorch.
    */
   public Tensor tensor(ByteBuffer data, DType dtype, long... shape) {
+    return copy(Data.of(data, dtype), shape);
+  }
+
+  /**
+   * Returns a tensor from a copy of its elements' own bytes, in native byte order.
+   *
+   * @throws IllegalStateException if the segment's arena is closed
+   * @throws WrongThreadException if the segment is confined to another thread
+   */
+  public Tensor tensor(MemorySegment data, DType dtype, long... shape) {
     return copy(Data.of(data, dtype), shape);
   }
 
