@@ -128,7 +128,7 @@ natives! { boundary::runtime, 'local:
     }
 
     fn call(java, model: i64, scope: i64, request: JByteArray<'local>, call: JObject<'local>, kind: i32) -> JByteArray<'local> {
-        let kind = [CallerKind::PlatformThread, CallerKind::VirtualThread, CallerKind::Async][kind as usize];
+        let kind = [CallerKind::PlatformThread, CallerKind::VirtualThread, CallerKind::Async, CallerKind::Profiler][kind as usize];
         let request = java.bytes(&request)?;
         reply(java, &call, |caller| runtime::call::call(Handle(model), Handle(scope), &request, Caller { kind, ..caller }))
     }

@@ -25,6 +25,7 @@ pub use model::{
     Guarded, Method, Model, ModelOptions, Origin, StateGuard, StateLock, Ticket, Writes,
     load_operators,
 };
+pub use plan::profile;
 pub use torchscope_kernels::Precision;
 
 /// Gives libtorch our allocator, guards and operators. Only the first call has an effect.

@@ -13,6 +13,7 @@ mod item;
 mod layout;
 mod operators;
 mod packing;
+pub mod profile;
 mod region;
 mod step;
 #[cfg(test)]
@@ -183,6 +184,7 @@ impl Plan {
 
     fn frame<'p>(&'p self, context: &'p Context) -> Frame<'p> {
         let mut frame = Frame::new(&self.constants, context);
+        frame.is_watched = profile::is_recording() || log::max_level() == log::LevelFilter::Trace;
         for (slot, tensor) in &self.attributes {
             frame.variables[slot.0] = Some(Value::from(tensor).into());
         }

@@ -26,6 +26,8 @@ pub(super) struct Frame<'p> {
     pub failure: Cell<Option<Error>>,
     /// The product of the next step's linear layer, if a batch has computed it.
     pub sums: Cell<Option<Sums>>,
+    /// Each step is timed, for a profile or for the log.
+    pub is_watched: bool,
 }
 
 /// Where one call's rows are among those of a batch.
@@ -37,7 +39,7 @@ pub(super) struct Sums {
 impl<'p> Frame<'p> {
     pub fn new(constants: &'p [Option<Item>], context: &'p Context) -> Self {
         let variables = constants.iter().map(|_| None).collect();
-        Self { constants, variables, context, failure: Cell::new(None), sums: Cell::new(None) }
+        Self { constants, variables, context, failure: Cell::new(None), sums: Cell::new(None), is_watched: false }
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Item> {

@@ -1,9 +1,8 @@
 //! One node of a plan, with its kernel and with what runs when that cannot.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use log::LevelFilter;
 use torchscope_graph::{Graph, Node, Value as Slot, last_uses};
 use torchscope_memory::Operation;
 use torchscope_torch::{Callable, Result, bail};
@@ -12,6 +11,7 @@ use super::array::stopped;
 use super::call::{Call, Frame};
 use super::item::Item;
 use super::operators::Kernel;
+use super::profile::{self, Runner};
 use super::region::Original;
 
 pub(super) struct Step {
@@ -62,14 +62,14 @@ impl Step {
     }
 
     pub fn run(&self, frame: &mut Frame) -> Result<()> {
-        let start = (log::max_level() == LevelFilter::Trace).then(Instant::now);
+        let start = frame.is_watched.then(Instant::now);
         let call = Call { node: &self.node, frame, original: self.original.as_deref() };
         let runner = match self.kernel.as_ref().and_then(|kernel| kernel.run(call)) {
-            Some(result) => self.keep(frame, result).map(|()| "a kernel")?,
+            Some(result) => self.keep(frame, result).map(|()| Runner::Kernel)?,
             None => self.fall_back(frame)?,
         };
         if let Some(start) = start {
-            self.trace(frame, runner, start);
+            self.report(frame, runner, start.elapsed());
         }
         self.last_uses.iter().for_each(|slot| frame.variables[slot.0] = None);
         Ok(())
@@ -88,35 +88,37 @@ impl Step {
         Ok(())
     }
 
-    /// Returns what ran the node.
-    fn fall_back(&self, frame: &mut Frame) -> Result<&'static str> {
+    fn fall_back(&self, frame: &mut Frame) -> Result<Runner> {
         if let Some(error) = frame.failure.take() {
             return Err(error);
         } else if self.kernel.is_some() && Operation::has_failed() {
             return Err(stopped());
         } else if !self.parts.is_empty() {
-            return self.parts.iter().try_for_each(|part| part.run(frame)).map(|()| "its parts");
+            return self.parts.iter().try_for_each(|part| part.run(frame)).map(|()| Runner::Parts);
         }
         let call = Call { node: &self.node, frame, original: self.original.as_deref() };
         let mut results = call.run_original(None)?;
         for slot in self.node.outputs.iter().rev() {
             frame.variables[slot.0] = results.pop().map(Item::from);
         }
-        Ok("libtorch")
+        Ok(if self.kernel.is_some() { Runner::LibtorchForTheseArguments } else { Runner::LibtorchForLackOfKernel })
     }
 
-    fn trace(&self, frame: &Frame, runner: &str, start: Instant) {
-        let micros = start.elapsed().as_secs_f64() * 1e6;
+    fn report(&self, frame: &Frame, runner: Runner, time: Duration) {
+        if profile::is_recording() && runner != Runner::Parts {
+            profile::add(&self.node, frame, runner, time);
+        }
         let result = self.node.outputs.first().and_then(|&slot| frame.get(slot)?.as_array());
-        let sizes = result.map_or(String::new(), |array| format!(" to {:?}", array.sizes()));
-        log::trace!("{}{sizes} took {micros:.1} us in {runner}", summary(&self.node));
-    }
-}
-
-/// The operators of a node's innermost parts, such as `conv2d+batch_norm+relu`.
-fn summary(node: &Node) -> String {
-    match &node.parts[..] {
-        [] => node.operator.escape_debug().to_string(),
-        parts => parts.iter().map(summary).collect::<Vec<_>>().join("+"),
+        log::trace!(
+            "{}{} took {:.1} us in {}",
+            profile::summary(&self.node),
+            result.map_or(String::new(), |array| format!(" to {:?}", array.sizes())),
+            time.as_secs_f64() * 1e6,
+            match runner {
+                Runner::Kernel => "a kernel",
+                Runner::Parts => "its parts",
+                _ => "libtorch",
+            }
+        );
     }
 }

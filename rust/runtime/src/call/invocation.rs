@@ -44,7 +44,7 @@ impl Invocation {
         caller: CallerKind,
     ) -> Option<Place<'m>> {
         let method = &model.methods[self.method];
-        if !(method.history.is_tiny(self.size) && self.guard.is_granted_soon()) {
+        if caller == CallerKind::Profiler || !(method.history.is_tiny(self.size) && self.guard.is_granted_soon()) {
             return None;
         } else if method.is_restartable {
             return Some(Place(None));
@@ -54,7 +54,7 @@ impl Invocation {
         let (count, most) = match caller {
             CallerKind::PlatformThread => (&model.on_callers, model.processors.max(2)),
             CallerKind::VirtualThread => (&ON_CARRIERS, model.processors - 1),
-            CallerKind::Async => return None,
+            CallerKind::Async | CallerKind::Profiler => return None,
         };
         let grow = |count: usize| (count < most).then_some(count + 1);
         count.try_update(Relaxed, Relaxed, grow).ok().map(|_| Place(Some(count)))

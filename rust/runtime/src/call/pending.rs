@@ -23,6 +23,8 @@ pub enum CallerKind {
     VirtualThread,
     /// No thread waits for the call, so nothing but the queue's bound holds the caller back.
     Async,
+    /// It waits for a profile of the call, in place of its result.
+    Profiler,
 }
 
 pub struct Caller<'c> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use torchscope_memory::{Limits, Operation, Outcome, Overhead, Quantum, Refusal};
+use torchscope_model::profile::{self, StepProfile};
 use torchscope_model::{Cost, Sample, Sharing};
 use torchscope_platform as platform;
 use torchscope_torch::{Result, Stack};
@@ -17,6 +18,7 @@ use crate::refusal;
 use crate::schedule::{Attempt, Ending, Job, Joiners, Run, Work};
 use crate::scope::Scope;
 use crate::served::ServedModel;
+use crate::wire::{Writer, tag};
 
 pub(super) struct QueuedCall {
     model: Arc<ServedModel>,
@@ -27,7 +29,7 @@ pub(super) struct QueuedCall {
     _charge: Overhead,
     limits: Arc<Limits>,
     cost: Cost,
-    is_async: bool,
+    caller: CallerKind,
     waiting: Option<Waiting>,
     /// Why it was not started when its turn came.
     refusal: Option<Refusal>,
@@ -50,12 +52,13 @@ impl QueuedCall {
     ) -> Result<Vec<u8>> {
         let (method, is_async) =
             (&model.methods[invocation.method], caller.kind == CallerKind::Async);
+        let (kind, is_profiled) = (caller.kind, caller.kind == CallerKind::Profiler);
         let cost = method.history.cost(invocation.size);
         let pending = Pending {
             device: model.device,
             cost: cost.clone(),
-            is_restartable: method.is_restartable,
-            batch_key: method.can_batch().then(|| std::ptr::from_ref(method).addr()),
+            is_restartable: method.is_restartable && !is_profiled,
+            batch_key: (method.can_batch() && !is_profiled).then(|| std::ptr::from_ref(method).addr()),
             ticket: invocation.guard.waiting_ticket(),
             counters: Some(model.counters.clone()),
         };
@@ -69,9 +72,7 @@ impl QueuedCall {
                 arguments,
                 _charge: charge,
                 limits,
-                cost,
-                is_async,
-                waiting,
+                cost, caller: kind, waiting,
                 refusal: None,
             })
         })
@@ -113,7 +114,7 @@ impl QueuedCall {
             (Some(Refusal::ProcessLimit { .. }), Measure::InBatch)
         );
         if lacked_room || outcome.refusal == Some(Refusal::Preempted) {
-            self.waiting = Some(Waiting::again(&self.model, self.is_async));
+            self.waiting = Some(Waiting::again(&self.model, self.caller == CallerKind::Async));
             return Run::Preempted;
         }
         match measure {
@@ -150,7 +151,15 @@ impl Work for QueuedCall {
         let Some((running, operation)) = self.begin(&model, quantum) else {
             return self.refused().expect("it was not begun");
         };
-        if !method.can_batch() {
+        if self.caller == CallerKind::Profiler {
+            let stack = std::mem::take(&mut self.arguments);
+            let (outcome, steps) = profile::record(|| operation.enter(|| method.run(stack, model.state())));
+            let elapsed = running.end();
+            return match self.end(operation, outcome, elapsed, Measure::Alone { work: work(), sharing: None }) {
+                Run::Ended(Ending::Ran(Ok(_))) => Run::Ended(Ending::Ran(Ok(write_profile(elapsed, &steps)))),
+                failure => failure,
+            };
+        } else if !method.can_batch() {
             let stack = if quantum.is_some() {
                 self.copy_of_arguments()
             } else {
@@ -196,4 +205,15 @@ impl Work for QueuedCall {
         ends.extend(jobs.iter_mut().map(Self::of).map(end));
         own
     }
+}
+
+/// As `CallProfile.java` reads it.
+fn write_profile(elapsed: Duration, steps: &[StepProfile]) -> Vec<u8> {
+    let mut out = Writer::new();
+    out.byte(tag::NONE).size(elapsed.as_nanos() as usize).each(steps, |out, step| {
+        out.text(&step.operators).size(step.runs).size(step.time.as_nanos() as usize).text(&step.shapes);
+        out.size(step.bytes).size(step.float_operations);
+        out.each(step.fallback.as_slice(), |out, reason| _ = out.text(reason));
+    });
+    out.0
 }

@@ -14,7 +14,8 @@ final class Call {
   enum Kind {
     PLATFORM_THREAD,
     VIRTUAL_THREAD,
-    ASYNC;
+    ASYNC,
+    PROFILER;
 
     static Kind ofCurrentThread() {
       return Thread.currentThread().isVirtual() ? VIRTUAL_THREAD : PLATFORM_THREAD;

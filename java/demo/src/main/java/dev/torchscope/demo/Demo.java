@@ -18,6 +18,7 @@ import java.util.Random;
 /** Calls a model over and over, and shows that memory stays flat. */
 public final class Demo {
   private static final int ROWS = 10;
+  private static final int STEPS = 8;
   private static final int CALLS_PER_ROW = 30;
   private static final Duration TIME_PER_ROW = Duration.ofSeconds(3);
 
@@ -52,6 +53,10 @@ public final class Demo {
           "progress", "calls", "median", "outstanding", "pooled", "resident");
       out.printf(
           "%nThe largest call needed %s on top of the weights.%n", mib(serve(model, inputs, out)));
+      try (TensorScope scope = TensorScope.open()) {
+        Object[] tensors = inputs.stream().map(input -> input.make(scope, new Random(1))).toArray();
+        out.printf("%nThe slowest steps of one call:%n%s", model.profile(scope, "forward", tensors).toString(STEPS));
+      }
     }
     if (args.length > 0) {
       Precisions.compare(Path.of(args[0]), inputs, out);
