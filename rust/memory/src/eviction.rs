@@ -45,9 +45,11 @@ impl Claimant {
     pub fn make_room(&self, needed: usize, limit: usize) -> bool {
         let mut running = RUNNING.lock();
         let own = self.working.as_ref().map_or(0, |working| working.held()).max(needed);
-        // The calls of a batch share a thread, so none of them can wait for another.
-        let others = running.iter().filter(|(_, thread)| *thread != thread::current().id());
-        let largest = others.map(|(call, _)| (call.held(), call)).max_by_key(|&(held, _)| held);
+        // The calls of a batch end together, so they wait for nobody. One that is refused starts again alone.
+        if running.iter().filter(|(_, thread)| *thread == thread::current().id()).count() > 1 {
+            return false;
+        }
+        let largest = running.iter().map(|(call, _)| (call.held(), call)).max_by_key(|&(held, _)| held);
         let Some((held, victim)) = largest.filter(|&(held, _)| held > own) else { return false };
         let victim = victim.clone();
         victim.eviction.get_or_init(|| Refusal::Evicted { held, limit });

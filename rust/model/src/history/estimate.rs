@@ -105,6 +105,11 @@ impl Estimate {
         if self.completed == 0 { Duration::MAX } else { self.most }
     }
 
+    /// Whether the cost seems to depend on the values of the arguments. It does until it is known.
+    pub fn varies_widely(&self) -> bool {
+        self.most_work() / 8 >= self.least_work()
+    }
+
     /// The time within which most calls end, under the load that recent ones met. Zero if none has run.
     pub fn usual_time(&self) -> Duration {
         self.mean + (4 * self.deviation).clamp(self.mean / 8, self.mean)

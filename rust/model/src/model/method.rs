@@ -162,7 +162,7 @@ impl Method {
 
     fn batched_plan(&self) -> Option<(&Plan, &Opening)> {
         let Body::Script { plans, opening: Some(opening), .. } = &self.body else { return None };
-        (self.is_restartable && plans[0].has_shared_steps()).then(|| (&plans[0], opening))
+        (self.is_restartable && !opening.is_followed_by_loop && plans[0].has_shared_steps()).then(|| (&plans[0], opening))
     }
 
     fn flatten(&self, mut stack: Stack) -> Result<Stack> {

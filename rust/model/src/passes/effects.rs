@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, TypeKind, Value};
+use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, TypeKind};
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
@@ -115,7 +115,7 @@ impl Effects {
             self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
             self.has_side_effects |=
                 matches!(kind, "prim::Print" | "aten::save" | "aten::manual_seed")
-                    || draws_numbers(node);
+                    || draws_numbers(node, &is_false);
             self.uses_extensions |=
                 !is_libtorchs(node) || (kind == "prim::CallMethod" && is_opaque(node));
             if kind == "prim::SetAttr" {
@@ -184,12 +184,14 @@ impl Callee {
     }
 }
 
-/// Dropout, which some layers have built in, counts only if it is switched on in the code.
-fn draws_numbers(node: &Node) -> bool {
-    let switch =
-        ["train", "training", "dropout_p"].into_iter().find_map(|name| node.argument(name));
-    let is_on = |value: Value| value.as_bool() == Some(true) || value.as_double() > Some(0.0);
-    node.is_random() && switch.is_none_or(|switch| switch.constant().is_some_and(is_on))
+/// Dropout, which some layers have built in, counts only if it may be switched on.
+fn draws_numbers(node: &Node, is_false: &impl Fn(&GraphValue) -> bool) -> bool {
+    let is_off = ["train", "training"].into_iter().filter_map(|name| node.argument(name)).any(is_false);
+    // A scripted attention layer computes its rate, which is 0 in eval mode.
+    let has_no_rate = node.argument("dropout_p").is_some_and(|rate| {
+        rate.constant().and_then(|rate| rate.as_double()).is_none_or(|rate| rate == 0.0)
+    });
+    node.is_random() && !is_off && !has_no_rate
 }
 
 fn is_native_object(value: &GraphValue) -> bool {

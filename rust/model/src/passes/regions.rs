@@ -9,6 +9,7 @@ use torchscope_torch::{
 };
 
 use super::freeze;
+use super::patterns::called_code;
 use super::purity::{given_to, is_only_read, only_reads, operator_in_region};
 use crate::plan::{Original, RUN_PLAN, Region, names};
 
@@ -201,6 +202,8 @@ pub(crate) struct Opening {
     pub inputs: Vec<usize>,
     /// The method does nothing else but return the plan's result.
     pub is_whole: bool,
+    /// What follows it has a loop, and so may take any time.
+    pub is_followed_by_loop: bool,
 }
 
 impl Opening {
@@ -211,6 +214,8 @@ impl Opening {
         let operands = node.inputs().take(node.inputs().count() - 1);
         let inputs = operands.map(|operand| body.inputs().position(|input| input == operand));
         let is_whole = nodes.next().is_none() && node.outputs().eq(body.exit().inputs());
-        Some(Self { inputs: inputs.collect::<Option<_>>()?, is_whole })
+        let may_loop = |node: &&Node| node.kind() == "prim::Loop" || called_code(node).is_some();
+        let is_followed_by_loop = body.walk().iter().any(may_loop);
+        Some(Self { inputs: inputs.collect::<Option<_>>()?, is_whole, is_followed_by_loop })
     }
 }

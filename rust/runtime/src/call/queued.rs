@@ -109,9 +109,10 @@ impl QueuedCall {
         elapsed: Duration,
         measure: Measure,
     ) -> Run {
+        // Its neighbours may have held the memory, as they can share its scope too.
         let lacked_room = matches!(
             (&outcome.refusal, &measure),
-            (Some(Refusal::ProcessLimit { .. }), Measure::InBatch)
+            (Some(Refusal::ProcessLimit { .. } | Refusal::Budget { .. }), Measure::InBatch)
         );
         if lacked_room || outcome.refusal == Some(Refusal::Preempted) {
             self.waiting = Some(Waiting::again(&self.model, self.caller == CallerKind::Async));

@@ -9,7 +9,7 @@ use torchscope_model::Load;
 use super::job::{Job, Joiners, Run};
 
 /// A batch takes about this much processor time at most, or twice that of its first call alone.
-const MOST_WORK: Duration = Duration::from_millis(100);
+const MOST_WORK: Duration = Duration::from_millis(150);
 /// The largest tensors of a batch's calls add up to this at most.
 const MOST_BYTES: usize = 64 << 20;
 
@@ -24,12 +24,15 @@ struct Open {
     jobs: Vec<Job>,
     load: Load,
     most_work: Duration,
+    since: Instant,
+    /// What it takes a late job to catch up, on average.
+    catching_up: Duration,
 }
 
 /// What a job would add to a batch, and the most work that its deadline lets that batch have.
 pub(super) fn needs(job: &Job, now: Instant) -> Option<(Load, Duration)> {
-    let load =
-        job.cost.lock().load_in_batch.filter(|_| job.batch_key.is_some() && !job.was_tried)?;
+    let estimate = *job.cost.lock();
+    let load = estimate.load_in_batch.filter(|_| job.batch_key.is_some() && !job.was_tried && !estimate.varies_widely())?;
     let time_left = job.limits.deadline.map(|deadline| deadline.saturating_duration_since(now));
     Some((load, time_left.map_or(Duration::MAX, |left| left / 2)))
 }
@@ -38,8 +41,10 @@ impl Inbox {
     /// `None` for a job that runs alone.
     pub fn of(leader: &Job, now: Instant) -> Option<Arc<Self>> {
         let (load, allowed) = needs(leader, now)?;
-        let most_work = MOST_WORK.max(2 * leader.cost.lock().least_work()).min(allowed);
-        let state = Some(Open { jobs: Vec::new(), load, most_work }).into();
+        // The first call also reads the weights.
+        let work = leader.cost.lock().least_work();
+        let (load, most_work) = (Load { work, ..load }, MOST_WORK.max(2 * work).min(allowed));
+        let state = Some(Open { jobs: Vec::new(), load, most_work, since: now, catching_up: work / 8 }).into();
         Some(Arc::new(Self { key: leader.batch_key?, state }))
     }
 
@@ -53,7 +58,8 @@ impl Inbox {
         let (Some(open), Some((load, allowed))) = (state.as_mut(), needs(&job, now)) else {
             return Some(job);
         };
-        let total = Load { work: open.load.work + load.work, bytes: open.load.bytes + load.bytes };
+        let lateness = if now > open.since { open.catching_up } else { Duration::ZERO };
+        let total = Load { work: open.load.work + load.work + lateness, bytes: open.load.bytes + load.bytes };
         let most_work = open.most_work.min(allowed);
         if total.work > most_work || total.bytes > MOST_BYTES {
             return Some(job);

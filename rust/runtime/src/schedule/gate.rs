@@ -19,8 +19,6 @@ use super::queue::{Lane, Queue};
 /// The processor time from which a call is no longer short, and from which it is long.
 const MEDIUM_WORK: Duration = Duration::from_millis(5);
 const LONG_WORK: Duration = Duration::from_millis(300);
-/// Calls of one size whose costs differ by this factor depend on their values.
-const WIDE_RANGE: u32 = 8;
 const LEAST_TRIAL: Quantum = Quantum { time: Duration::from_millis(2), block: 4 << 20 };
 /// Late calls are refused together, at most this long after their time, to spare the timer a wake-up for each.
 const REFUSAL_DELAY: Duration = Duration::from_millis(4);
@@ -118,11 +116,17 @@ impl Gate {
 
     pub fn release(&mut self, slot: usize, now: Instant) {
         let old = std::mem::replace(&mut self.slots[slot], Slot::Idle { since: now });
-        // One call at a time has a spare permit. Those like it can now use what it has shown, or the permit.
-        if let Slot::Taken(Running { lane: Lane::Spare, cost, .. }) = old {
-            let alike = self.queue.take_all(|job| Arc::ptr_eq(&job.cost, &cost));
-            alike.into_iter().for_each(|job| self.enqueue(job, now));
+        let Slot::Taken(ended) = old else { return };
+        let mut moving = Vec::new();
+        if ended.lane == Lane::Spare {
+            // Those like it can now use what it has shown, or its permit.
+            moving = self.queue.take_all(|job| Arc::ptr_eq(&job.cost, &ended.cost));
+        } else if let Some(inbox) = ended.inbox {
+            // It may have left the short lane only to wait for this batch.
+            let next = self.queue.with_key(inbox.key).next().map(|job| job.id);
+            moving.extend(next.and_then(|id| self.queue.remove(id)));
         }
+        moving.into_iter().for_each(|job| self.enqueue(job, now));
     }
 
     /// Gives a slot to the next job that can start. Those that it is too late for go to `refuse`.
@@ -133,7 +137,7 @@ impl Gate {
         refuse: &mut dyn FnMut(Job, Refusal),
     ) -> Option<Start> {
         self.note_overruns(now);
-        (0..self.slots.len()).for_each(|slot| self.fill_batch(slot, now, refuse));
+        (0..self.slots.len()).for_each(|slot| self.fill_batch(slot, threads, now, refuse));
         loop {
             let open_head = |lane| {
                 Some((lane, self.queue.head(lane).filter(|_| self.has_room(lane, threads))?))
@@ -211,7 +215,7 @@ impl Gate {
     /// Where a job that may be short can pass the longer ones in its own lane.
     fn second_chance(&self, job: &Job, estimate: Estimate) -> Option<Lane> {
         let (least, most) = (estimate.least_work(), estimate.most_work());
-        let may_be_short = least < MEDIUM_WORK && most >= MEDIUM_WORK.max(WIDE_RANGE * least);
+        let may_be_short = least < MEDIUM_WORK && most >= MEDIUM_WORK && estimate.varies_widely();
         let lane = if job.is_restartable { Lane::Trial } else { Lane::Spare };
         (may_be_short && !job.was_tried && !self.device.is_cuda()).then_some(lane)
     }
@@ -260,16 +264,20 @@ impl Gate {
             inbox: inbox.clone(),
             is_batch: false,
         });
-        self.fill_batch(slot, now, refuse);
+        self.fill_batch(slot, threads, now, refuse);
         let team_size = threads.team_among(self.running().count() + self.queue.runnable());
         Start { job, slot, attempt: Attempt { team_size, quantum }, inbox }
     }
 
     /// Moves waiting jobs into a slot's batch, while that takes them.
-    fn fill_batch(&mut self, slot: usize, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) {
+    fn fill_batch(&mut self, slot: usize, threads: Threads, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) {
         /// So many jobs that cannot join are passed over. Those of a size that is not known yet must run alone first.
         const MOST_PASSED: usize = 32;
         let Slot::Taken(Running { inbox: Some(inbox), .. }) = &self.slots[slot] else { return };
+        // A batch cannot take the processors that fixed teams leave idle.
+        if threads.team_is_fixed && self.running().count() < threads.processors / threads.team_size {
+            return;
+        }
         let inbox = inbox.clone();
         while inbox.is_open() {
             let mut candidates = self.queue.with_key(inbox.key).take(MOST_PASSED);

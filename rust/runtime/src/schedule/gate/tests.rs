@@ -217,6 +217,25 @@ fn teams_shrink_with_demand_unless_they_are_fixed() {
     assert_eq!([(); 2].map(|()| cpu.submit(job(&cost)).unwrap().attempt.team_size), [8, 8]);
 }
 
+#[test]
+fn a_short_call_that_missed_a_batch_does_not_wait_behind_longer_ones() {
+    let (mut cpu, short) = (Simulation::new(Device::CPU, TWO), cost(&[2; 3]));
+    short.lock().load_in_batch = Some(Load { work: millis(1), bytes: 0 });
+    let call = || Job { batch_key: Some(1), ..job(&short) };
+    cpu.submit_many(20, || job(&cost(&[200; 3])));
+    let first = cpu.submit(call()).unwrap();
+    Batch::new(first.inbox).close();
+    assert!(cpu.submit(call()).is_none());
+    cpu.gate.release(first.slot, cpu.now);
+    assert_eq!(cpu.after(1).len(), 1);
+}
+
+#[test]
+fn fixed_teams_take_every_processor_before_they_batch() {
+    let mut cpu = Simulation::new(Device::CPU, Threads { processors: 8, team_size: 1, team_is_fixed: true });
+    assert_eq!(cpu.submit_many(12, || batchable(1, 1, 1)), 8);
+}
+
 /// A call of 20 ms that adds `work` milliseconds and `mebibytes` to a batch.
 fn batchable(key: usize, work: u64, mebibytes: usize) -> Job {
     let cost = cost(&[20; 3]);
@@ -226,7 +245,7 @@ fn batchable(key: usize, work: u64, mebibytes: usize) -> Job {
 
 #[test]
 fn a_batch_is_bounded_by_time_memory_and_deadlines() {
-    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 9), (1, 16, 9000, 3), (10, 1, 100, 4)]
+    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 13), (1, 16, 9000, 3), (10, 1, 100, 3)]
     {
         let mut cpu = Simulation::new(Device::CPU, TWO);
         let leader = cpu.submit(cpu.with_timeout(timeout, batchable(1, work, mebibytes))).unwrap();

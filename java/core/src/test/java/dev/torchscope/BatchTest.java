@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Gate;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -11,6 +12,7 @@ import java.util.Random;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
@@ -87,6 +89,18 @@ class BatchTest extends Balanced {
           .forEach(at -> check(model, requests.get(at), failures.get(at), index));
     }
     assertThat(model.metrics().batchedCalls()).isGreaterThan(2 * model.metrics().batches());
+  }
+
+  @Test
+  void callsThatFitTheirScopeOneAfterAnotherDoNotFailTogether() {
+    TorchModel model = model(Precision.FULL);
+    // A call's widest layer takes 224 KiB.
+    TensorScope shared = scope.child(ScopeOptions.defaults().withLimit(Gate.CROWD * (256L << 10)));
+    Object[] arguments = {scope.zeros(DType.FLOAT32, 7, WIDTH), scope.tensor(new long[] {3})};
+    IntStream.range(0, 10).forEach(_ -> model.forward(shared, arguments));
+    List<CompletableFuture<TorchValue>> calls = IntStream.range(0, 100).mapToObj(_ -> model.forwardAsync(shared, arguments)).toList();
+    assertThat(calls).allSatisfy(call -> assertThat(call.join().size()).isEqualTo(2));
+    assertThat(model.metrics().batches()).isPositive();
   }
 
   private Request send(TorchModel model, Random random, Tensor index) {
