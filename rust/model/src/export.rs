@@ -127,6 +127,9 @@ fn parse<T: DeserializeOwned>(record: &str, json: &[u8]) -> Result<T> {
 impl Signature {
     /// Checks the arguments on the stack, and replaces them with the graph's flat inputs.
     pub fn flatten(&self, stack: &mut Stack) -> Result<()> {
+        if self.inputs.are_plainly_valid(stack) {
+            return Ok(());
+        }
         let inputs = self.inputs.admit(stack)?;
         while stack.len() > 1 {
             stack.pop();

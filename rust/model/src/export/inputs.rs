@@ -19,6 +19,8 @@ pub(crate) struct Inputs {
     /// One for each leaf of those structures.
     expected: Vec<Expected>,
     guards: Vec<Guard>,
+    /// Each argument is one leaf, and nothing relates one size to another.
+    are_independent: bool,
 }
 
 /// How closely sizes are held to what the program declares.
@@ -76,8 +78,14 @@ impl Inputs {
             Some(condition) => Ok(Guard { text: text.clone(), condition }),
             None => bail!(Load, "its guard {text:.200} uses a name that is not known."),
         };
-        let guards = program.guards_code.iter().map(guard).collect::<Result<_>>()?;
-        Ok(Self { parameters, expected, guards })
+        let guards: Vec<_> = program.guards_code.iter().map(guard).collect::<Result<_>>()?;
+        let mut symbols = HashSet::new();
+        let mut forms = expected.iter().flat_map(Expected::dimensions).filter_map(|dimension| dimension.form.as_ref());
+        let are_independent = guards.is_empty()
+            && parameters.iter().all(|(_, structure)| structure.is_leaf())
+            && forms.all(|form| symbols.insert(&form.symbol));
+        drop(forms);
+        Ok(Self { parameters, expected, guards, are_independent })
     }
 
     /// For each parameter, its annotation, and its default if it is one value that was fixed at export.
@@ -94,6 +102,15 @@ impl Inputs {
                 default,
             )
         })
+    }
+
+    /// A quick test for tensors that [`Self::admit`] would pass on unchanged. It is felt in a call of microseconds.
+    pub fn are_plainly_valid(&self, stack: &Stack) -> bool {
+        let fits = |(expected, value): (&Expected, &IValue)| match (expected, value.as_tensor()) {
+            (Expected::Tensor(dimensions), Some(tensor)) => tensor.sizes().is_ok_and(|sizes| allow(dimensions, sizes)),
+            _ => false,
+        };
+        self.are_independent && self.expected.iter().zip(stack.iter().skip(1)).all(fits)
     }
 
     /// Checks the arguments that follow `self`, and returns their leaves but for the fixed ones.
@@ -200,6 +217,10 @@ impl Expected {
         })
     }
 
+    fn dimensions(&self) -> &[Dimension] {
+        if let Self::Tensor(dimensions) = self { dimensions } else { &[] }
+    }
+
     fn type_name(&self) -> String {
         match self {
             Self::Tensor(_) => "Tensor".into(),
@@ -215,8 +236,7 @@ impl Expected {
         match (self, value.as_tensor(), Scalar::of(value)) {
             (Self::Tensor(dimensions), Some(tensor), _) => {
                 let sizes = tensor.sizes().unwrap_or_default();
-                let fits = |(dimension, &size): (&Dimension, _)| dimension.allows(size);
-                if sizes.len() != dimensions.len() || !dimensions.iter().zip(sizes).all(fits) {
+                if !allow(dimensions, sizes) {
                     let shape: Vec<_> = dimensions.iter().map(Dimension::to_string).collect();
                     bail!(Argument, "'{path}' expects shape [{}], got {sizes:?}", shape.join(", "));
                 }
@@ -245,6 +265,10 @@ impl Expected {
         }
         Ok(())
     }
+}
+
+fn allow(dimensions: &[Dimension], sizes: &[i64]) -> bool {
+    sizes.len() == dimensions.len() && dimensions.iter().zip(sizes).all(|(dimension, &size)| dimension.allows(size))
 }
 
 fn is_same(fixed: &IValue, given: &IValue) -> bool {
