@@ -14,6 +14,7 @@ mod package;
 mod passes;
 mod plan;
 mod structure;
+mod vision;
 
 use once_cell::sync::OnceCell;
 use torchscope_torch::{Result, runtime};
@@ -34,7 +35,7 @@ pub fn install() -> Result<()> {
     INSTALLED.get_or_try_init(|| {
         runtime::install(overhead::release_dead);
         guards::install()?;
-        passes::install(&export::PRIMITIVES)
+        passes::install(&[&export::PRIMITIVES[..], &vision::PRIMITIVES].concat())
     })?;
     Ok(())
 }

@@ -23,7 +23,7 @@ pub use state::{Guarded, Mutations, StateLock};
 
 use torchscope_torch::{Device, Error, IValue, Kind, Result, Tag, Tensor, Value, bail, runtime};
 
-use crate::cuda;
+use crate::{cuda, vision};
 use crate::footprint::{Footprint, Largest};
 use crate::plan::PackedWeights;
 
@@ -145,5 +145,7 @@ impl Model {
 /// Loads a library of custom operators, for the life of the process.
 pub fn load_operators(path: &Path) -> Result<()> {
     runtime::load_library(path)
-        .or_else(|error| bail!(Load, "Cannot load operators from {path:?}: {error}"))
+        .or_else(|error| bail!(Load, "Cannot load operators from {path:?}: {error}"))?;
+    vision::look_for_library();
+    Ok(())
 }

@@ -30,6 +30,6 @@ pub use operator::{Operator, Primitive, RETYPE, Variadic, register_primitives};
 pub use options::{DType, Device};
 pub use package::Runner;
 pub use storage::WeakStorage;
-pub use tensor::{Lender, Memory, Tensor};
+pub use tensor::{Element, Lender, Memory, Tensor};
 pub use types::TypeKind;
 pub use value::{Stack, Value};

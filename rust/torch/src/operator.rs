@@ -26,6 +26,10 @@ impl Operator {
         Self { name, handle: OnceCell::new() }
     }
 
+    pub fn exists(&self) -> bool {
+        self.handle.get_or_try_init(|| find(self.name)).is_ok()
+    }
+
     /// Takes every argument in the schema's order, those with defaults too.
     pub fn call(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Value> {
         let handle = self.handle.get_or_try_init(|| find(self.name))?;
