@@ -41,6 +41,10 @@ impl Budget {
         self.state.lock().bytes
     }
 
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.used())
+    }
+
     /// Charges the thing with this identity, unless it is held already. Pair it with [`Self::release`].
     pub fn hold(&self, identity: usize, bytes: usize) -> Result<(), Refusal> {
         let mut state = self.state.lock();

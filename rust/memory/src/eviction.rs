@@ -49,7 +49,8 @@ impl Claimant {
         if running.iter().filter(|(_, thread)| *thread == thread::current().id()).count() > 1 {
             return false;
         }
-        let largest = running.iter().map(|(call, _)| (call.held(), call)).max_by_key(|&(held, _)| held);
+        let largest =
+            running.iter().map(|(call, _)| (call.held(), call)).max_by_key(|&(held, _)| held);
         let Some((held, victim)) = largest.filter(|&(held, _)| held > own) else { return false };
         let victim = victim.clone();
         victim.eviction.get_or_init(|| Refusal::Evicted { held, limit });

@@ -23,9 +23,9 @@ pub use state::{Guarded, Mutations, StateLock};
 
 use torchscope_torch::{Device, Error, IValue, Kind, Result, Tag, Tensor, Value, bail, runtime};
 
-use crate::{cuda, vision};
 use crate::footprint::{Footprint, Largest};
 use crate::plan::PackedWeights;
+use crate::{cuda, vision};
 
 pub struct Model {
     pub name: String,

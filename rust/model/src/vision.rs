@@ -32,7 +32,11 @@ pub(crate) fn look_for_library() {
     HAS_LIBRARY.fetch_or(NMS.exists() && ROI_ALIGN.exists(), Relaxed);
 }
 
-fn run(theirs: &Operator, ours: fn(&[&IValue]) -> Result<Value>, arguments: &[&IValue]) -> Result<Value> {
+fn run(
+    theirs: &Operator,
+    ours: fn(&[&IValue]) -> Result<Value>,
+    arguments: &[&IValue],
+) -> Result<Value> {
     match HAS_LIBRARY.load(Relaxed) {
         true => theirs.call(arguments.iter().copied().map(Value::from)),
         false => ours(arguments),

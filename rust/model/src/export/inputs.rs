@@ -80,7 +80,10 @@ impl Inputs {
         };
         let guards: Vec<_> = program.guards_code.iter().map(guard).collect::<Result<_>>()?;
         let mut symbols = HashSet::new();
-        let mut forms = expected.iter().flat_map(Expected::dimensions).filter_map(|dimension| dimension.form.as_ref());
+        let mut forms = expected
+            .iter()
+            .flat_map(Expected::dimensions)
+            .filter_map(|dimension| dimension.form.as_ref());
         let are_independent = guards.is_empty()
             && parameters.iter().all(|(_, structure)| structure.is_leaf())
             && forms.all(|form| symbols.insert(&form.symbol));
@@ -107,7 +110,9 @@ impl Inputs {
     /// A quick test for tensors that [`Self::admit`] would pass on unchanged. It is felt in a call of microseconds.
     pub fn are_plainly_valid(&self, stack: &Stack) -> bool {
         let fits = |(expected, value): (&Expected, &IValue)| match (expected, value.as_tensor()) {
-            (Expected::Tensor(dimensions), Some(tensor)) => tensor.sizes().is_ok_and(|sizes| allow(dimensions, sizes)),
+            (Expected::Tensor(dimensions), Some(tensor)) => {
+                tensor.sizes().is_ok_and(|sizes| allow(dimensions, sizes))
+            }
             _ => false,
         };
         self.are_independent && self.expected.iter().zip(stack.iter().skip(1)).all(fits)
@@ -268,7 +273,8 @@ impl Expected {
 }
 
 fn allow(dimensions: &[Dimension], sizes: &[i64]) -> bool {
-    sizes.len() == dimensions.len() && dimensions.iter().zip(sizes).all(|(dimension, &size)| dimension.allows(size))
+    sizes.len() == dimensions.len()
+        && dimensions.iter().zip(sizes).all(|(dimension, &size)| dimension.allows(size))
 }
 
 fn is_same(fixed: &IValue, given: &IValue) -> bool {

@@ -162,7 +162,8 @@ impl Method {
 
     fn batched_plan(&self) -> Option<(&Plan, &Opening)> {
         let Body::Script { plans, opening: Some(opening), .. } = &self.body else { return None };
-        (self.is_restartable && !opening.is_followed_by_loop && plans[0].has_shared_steps()).then(|| (&plans[0], opening))
+        (self.is_restartable && !opening.is_followed_by_loop && plans[0].has_shared_steps())
+            .then(|| (&plans[0], opening))
     }
 
     fn flatten(&self, mut stack: Stack) -> Result<Stack> {
@@ -186,11 +187,9 @@ impl Body {
     /// Leaves the result as the only value on the stack.
     fn run(&self, stack: &mut Stack, ready: Option<Stack>) -> Result<()> {
         match self {
-            Self::Script { plans, opening: Some(Opening { inputs, is_whole: true }), .. }
-                if ready.is_none() =>
-            {
-                plans[0].run_alone(stack, inputs)
-            }
+            Self::Script {
+                plans, opening: Some(Opening { inputs, is_whole: true, .. }), ..
+            } if ready.is_none() => plans[0].run_alone(stack, inputs),
             Self::Script { executable, plans, .. } => {
                 plan::with_plans(plans, ready, || executable.run(stack))
             }

@@ -186,7 +186,8 @@ impl Callee {
 
 /// Dropout, which some layers have built in, counts only if it may be switched on.
 fn draws_numbers(node: &Node, is_false: &impl Fn(&GraphValue) -> bool) -> bool {
-    let is_off = ["train", "training"].into_iter().filter_map(|name| node.argument(name)).any(is_false);
+    let is_off =
+        ["train", "training"].into_iter().filter_map(|name| node.argument(name)).any(is_false);
     // A scripted attention layer computes its rate, which is 0 in eval mode.
     let has_no_rate = node.argument("dropout_p").is_some_and(|rate| {
         rate.constant().and_then(|rate| rate.as_double()).is_none_or(|rate| rate == 0.0)

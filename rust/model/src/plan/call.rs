@@ -39,7 +39,14 @@ pub(super) struct Sums {
 impl<'p> Frame<'p> {
     pub fn new(constants: &'p [Option<Item>], context: &'p Context) -> Self {
         let variables = constants.iter().map(|_| None).collect();
-        Self { constants, variables, context, failure: Cell::new(None), sums: Cell::new(None), is_watched: false }
+        Self {
+            constants,
+            variables,
+            context,
+            failure: Cell::new(None),
+            sums: Cell::new(None),
+            is_watched: false,
+        }
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Item> {

@@ -56,9 +56,13 @@ pub(super) enum Runner {
 
 /// Call it while the frame still has the node's inputs.
 pub(super) fn add(node: &Node, frame: &Frame, runner: Runner, time: Duration) {
-    let inputs: Vec<_> = node.inputs().into_iter().filter_map(|slot| Shape::of(frame.get(slot)?)).collect();
-    let outputs: Vec<_> = node.outputs.iter().filter_map(|&slot| Shape::of(frame.get(slot)?)).collect();
-    let list = |shapes: &[Shape]| shapes.iter().map(|shape| format!("{:?}", shape.sizes)).collect::<Vec<_>>().join(" ");
+    let inputs: Vec<_> =
+        node.inputs().into_iter().filter_map(|slot| Shape::of(frame.get(slot)?)).collect();
+    let outputs: Vec<_> =
+        node.outputs.iter().filter_map(|&slot| Shape::of(frame.get(slot)?)).collect();
+    let list = |shapes: &[Shape]| {
+        shapes.iter().map(|shape| format!("{:?}", shape.sizes)).collect::<Vec<_>>().join(" ")
+    };
     let fallback = || match (runner, inputs.iter().find(|input| input.dtype != DType::FLOAT32)) {
         (Runner::Kernel | Runner::Parts, _) => None,
         (Runner::LibtorchForLackOfKernel, _) => Some("it has no kernel"),
@@ -82,9 +86,11 @@ pub(super) fn add(node: &Node, frame: &Frame, runner: Runner, time: Duration) {
         });
         let step = &mut steps[position];
         (step.runs, step.time) = (step.runs + 1, step.time + time);
-        step.bytes = inputs.iter().chain(&outputs).map(Shape::bytes).fold(step.bytes, usize::saturating_add);
+        step.bytes =
+            inputs.iter().chain(&outputs).map(Shape::bytes).fold(step.bytes, usize::saturating_add);
         let products = outputs.first().and_then(|output| products(node, frame, output));
-        step.float_operations = step.float_operations.saturating_add(products.unwrap_or(0).saturating_mul(2));
+        step.float_operations =
+            step.float_operations.saturating_add(products.unwrap_or(0).saturating_mul(2));
     });
 }
 
@@ -109,7 +115,10 @@ impl Shape {
             Item::Weight(weight) => floats(&weight.layout.sizes),
             _ => {
                 let tensor = item.as_other()?.as_tensor()?;
-                Self { sizes: tensor.sizes().ok()?.iter().map(|&size| size as usize).collect(), dtype: tensor.dtype() }
+                Self {
+                    sizes: tensor.sizes().ok()?.iter().map(|&size| size as usize).collect(),
+                    dtype: tensor.dtype(),
+                }
             }
         })
     }
@@ -138,8 +147,12 @@ fn products(node: &Node, frame: &Frame, output: &Shape) -> Option<usize> {
         }
         _ if operator.contains("conv") => {
             // A weight's first dimension has the outputs, or the inputs if it is transposed.
-            let is_transposed = operator.contains("transpose") || call.flag("transposed") == Some(true);
-            let (weight, values) = (shape(&["weight"])?, if is_transposed { shape(&["input"])?.count() } else { output.count() });
+            let is_transposed =
+                operator.contains("transpose") || call.flag("transposed") == Some(true);
+            let (weight, values) = (
+                shape(&["weight"])?,
+                if is_transposed { shape(&["input"])?.count() } else { output.count() },
+            );
             values.checked_mul(weight.count().checked_div(*weight.sizes.first()?)?)
         }
         _ => products(node.parts.first()?, frame, output),

@@ -101,7 +101,11 @@ impl Step {
         for slot in self.node.outputs.iter().rev() {
             frame.variables[slot.0] = results.pop().map(Item::from);
         }
-        Ok(if self.kernel.is_some() { Runner::LibtorchForTheseArguments } else { Runner::LibtorchForLackOfKernel })
+        Ok(if self.kernel.is_some() {
+            Runner::LibtorchForTheseArguments
+        } else {
+            Runner::LibtorchForLackOfKernel
+        })
     }
 
     fn report(&self, frame: &Frame, runner: Runner, time: Duration) {

@@ -44,7 +44,9 @@ impl Invocation {
         caller: CallerKind,
     ) -> Option<Place<'m>> {
         let method = &model.methods[self.method];
-        if caller == CallerKind::Profiler || !(method.history.is_tiny(self.size) && self.guard.is_granted_soon()) {
+        if caller == CallerKind::Profiler
+            || !(method.history.is_tiny(self.size) && self.guard.is_granted_soon())
+        {
             return None;
         } else if method.is_restartable {
             return Some(Place(None));

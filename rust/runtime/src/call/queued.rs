@@ -58,7 +58,8 @@ impl QueuedCall {
             device: model.device,
             cost: cost.clone(),
             is_restartable: method.is_restartable && !is_profiled,
-            batch_key: (method.can_batch() && !is_profiled).then(|| std::ptr::from_ref(method).addr()),
+            batch_key: (method.can_batch() && !is_profiled)
+                .then(|| std::ptr::from_ref(method).addr()),
             ticket: invocation.guard.waiting_ticket(),
             counters: Some(model.counters.clone()),
         };
@@ -72,7 +73,9 @@ impl QueuedCall {
                 arguments,
                 _charge: charge,
                 limits,
-                cost, caller: kind, waiting,
+                cost,
+                caller: kind,
+                waiting,
                 refusal: None,
             })
         })
@@ -154,10 +157,18 @@ impl Work for QueuedCall {
         };
         if self.caller == CallerKind::Profiler {
             let stack = std::mem::take(&mut self.arguments);
-            let (outcome, steps) = profile::record(|| operation.enter(|| method.run(stack, model.state())));
+            let (outcome, steps) =
+                profile::record(|| operation.enter(|| method.run(stack, model.state())));
             let elapsed = running.end();
-            return match self.end(operation, outcome, elapsed, Measure::Alone { work: work(), sharing: None }) {
-                Run::Ended(Ending::Ran(Ok(_))) => Run::Ended(Ending::Ran(Ok(write_profile(elapsed, &steps)))),
+            return match self.end(
+                operation,
+                outcome,
+                elapsed,
+                Measure::Alone { work: work(), sharing: None },
+            ) {
+                Run::Ended(Ending::Ran(Ok(_))) => {
+                    Run::Ended(Ending::Ran(Ok(write_profile(elapsed, &steps))))
+                }
                 failure => failure,
             };
         } else if !method.can_batch() {
@@ -212,7 +223,10 @@ impl Work for QueuedCall {
 fn write_profile(elapsed: Duration, steps: &[StepProfile]) -> Vec<u8> {
     let mut out = Writer::new();
     out.byte(tag::NONE).size(elapsed.as_nanos() as usize).each(steps, |out, step| {
-        out.text(&step.operators).size(step.runs).size(step.time.as_nanos() as usize).text(&step.shapes);
+        out.text(&step.operators)
+            .size(step.runs)
+            .size(step.time.as_nanos() as usize)
+            .text(&step.shapes);
         out.size(step.bytes).size(step.float_operations);
         out.each(step.fallback.as_slice(), |out, reason| _ = out.text(reason));
     });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use torchscope_memory::Budget;
 use torchscope_model::Load;
 
 use super::job::{Job, Joiners, Run};
@@ -12,6 +13,9 @@ use super::job::{Job, Joiners, Run};
 const MOST_WORK: Duration = Duration::from_millis(150);
 /// The largest tensors of a batch's calls add up to this at most.
 const MOST_BYTES: usize = 64 << 20;
+
+/// And to this small a part of a limit that its calls share, since they would fit it one after another.
+const SHARE_OF_A_LIMIT: usize = 32;
 
 /// The gate puts jobs in, and the worker takes them out.
 pub(super) struct Inbox {
@@ -24,6 +28,7 @@ struct Open {
     jobs: Vec<Job>,
     load: Load,
     most_work: Duration,
+    budgets: Vec<Arc<Budget>>,
     since: Instant,
     /// What it takes a late job to catch up, on average.
     catching_up: Duration,
@@ -32,7 +37,9 @@ struct Open {
 /// What a job would add to a batch, and the most work that its deadline lets that batch have.
 pub(super) fn needs(job: &Job, now: Instant) -> Option<(Load, Duration)> {
     let estimate = *job.cost.lock();
-    let load = estimate.load_in_batch.filter(|_| job.batch_key.is_some() && !job.was_tried && !estimate.varies_widely())?;
+    let load = estimate
+        .load_in_batch
+        .filter(|_| job.batch_key.is_some() && !job.was_tried && !estimate.varies_widely())?;
     let time_left = job.limits.deadline.map(|deadline| deadline.saturating_duration_since(now));
     Some((load, time_left.map_or(Duration::MAX, |left| left / 2)))
 }
@@ -44,7 +51,9 @@ impl Inbox {
         // The first call also reads the weights.
         let work = leader.cost.lock().least_work();
         let (load, most_work) = (Load { work, ..load }, MOST_WORK.max(2 * work).min(allowed));
-        let state = Some(Open { jobs: Vec::new(), load, most_work, since: now, catching_up: work / 8 }).into();
+        let state =
+            Some(Open { jobs: Vec::new(), load, most_work, budgets: leader.limits.budgets.clone(), since: now, catching_up: work / 8 })
+                .into();
         Some(Arc::new(Self { key: leader.batch_key?, state }))
     }
 
@@ -59,12 +68,19 @@ impl Inbox {
             return Some(job);
         };
         let lateness = if now > open.since { open.catching_up } else { Duration::ZERO };
-        let total = Load { work: open.load.work + load.work + lateness, bytes: open.load.bytes + load.bytes };
+        let total = Load {
+            work: open.load.work + load.work + lateness,
+            bytes: open.load.bytes + load.bytes,
+        };
         let most_work = open.most_work.min(allowed);
-        if total.work > most_work || total.bytes > MOST_BYTES {
+        let is_tight = |budget: &Arc<Budget>| {
+            open.budgets.iter().any(|other| Arc::ptr_eq(other, budget)) && total.bytes > budget.room() / SHARE_OF_A_LIMIT
+        };
+        if total.work > most_work || total.bytes > MOST_BYTES || job.limits.budgets.iter().any(is_tight) {
             return Some(job);
         }
         (open.load, open.most_work) = (total, most_work);
+        open.budgets.extend(job.limits.budgets.iter().cloned());
         open.jobs.push(job);
         None
     }

@@ -270,12 +270,19 @@ impl Gate {
     }
 
     /// Moves waiting jobs into a slot's batch, while that takes them.
-    fn fill_batch(&mut self, slot: usize, threads: Threads, now: Instant, refuse: &mut dyn FnMut(Job, Refusal)) {
+    fn fill_batch(
+        &mut self,
+        slot: usize,
+        threads: Threads,
+        now: Instant,
+        refuse: &mut dyn FnMut(Job, Refusal),
+    ) {
         /// So many jobs that cannot join are passed over. Those of a size that is not known yet must run alone first.
         const MOST_PASSED: usize = 32;
         let Slot::Taken(Running { inbox: Some(inbox), .. }) = &self.slots[slot] else { return };
         // A batch cannot take the processors that fixed teams leave idle.
-        if threads.team_is_fixed && self.running().count() < threads.processors / threads.team_size {
+        if threads.team_is_fixed && self.running().count() < threads.processors / threads.team_size
+        {
             return;
         }
         let inbox = inbox.clone();

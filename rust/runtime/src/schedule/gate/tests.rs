@@ -232,7 +232,8 @@ fn a_short_call_that_missed_a_batch_does_not_wait_behind_longer_ones() {
 
 #[test]
 fn fixed_teams_take_every_processor_before_they_batch() {
-    let mut cpu = Simulation::new(Device::CPU, Threads { processors: 8, team_size: 1, team_is_fixed: true });
+    let mut cpu =
+        Simulation::new(Device::CPU, Threads { processors: 8, team_size: 1, team_is_fixed: true });
     assert_eq!(cpu.submit_many(12, || batchable(1, 1, 1)), 8);
 }
 
@@ -245,7 +246,8 @@ fn batchable(key: usize, work: u64, mebibytes: usize) -> Job {
 
 #[test]
 fn a_batch_is_bounded_by_time_memory_and_deadlines() {
-    for (work, mebibytes, timeout, joiners) in [(10, 1, 9000, 13), (1, 16, 9000, 3), (10, 1, 100, 3)]
+    for (work, mebibytes, timeout, joiners) in
+        [(10, 1, 9000, 13), (1, 16, 9000, 3), (10, 1, 100, 3)]
     {
         let mut cpu = Simulation::new(Device::CPU, TWO);
         let leader = cpu.submit(cpu.with_timeout(timeout, batchable(1, work, mebibytes))).unwrap();

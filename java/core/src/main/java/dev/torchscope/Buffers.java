@@ -48,7 +48,9 @@ final class Buffers {
     put(toTensor ? tensorSide : javaSide, toTensor ? javaSide : tensorSide);
   }
 
-  /** The JDK refuses a segment whose arena is closed, and keeps an open one from closing meanwhile. */
+  /**
+   * The JDK refuses a segment whose arena is closed, and keeps an open one from closing meanwhile.
+   */
   static void copy(MemorySegment window, MemorySegment data, boolean toTensor) {
     (toTensor ? window : data).copyFrom(toTensor ? data : window);
   }

@@ -7,7 +7,8 @@ import java.util.Locale;
 import java.util.Optional;
 
 /**
- * Where one call's time went. Its {@code toString()} is a table for people, with the slowest step first.
+ * Where one call's time went. Its {@code toString()} is a table for people, with the slowest step
+ * first.
  *
  * @param time the whole call, without its wait
  * @param steps in the order in which they first ran
@@ -26,7 +27,13 @@ public record CallProfile(Duration time, List<Step> steps) {
    * @param fallback why libtorch ran it, or nothing if one of torchscope's kernels did
    */
   public record Step(
-      String operators, long runs, Duration time, String shapes, long bytes, long floatOperations, Optional<String> fallback) {}
+      String operators,
+      long runs,
+      Duration time,
+      String shapes,
+      long bytes,
+      long floatOperations,
+      Optional<String> fallback) {}
 
   /** Makes a profile with its own copy of the steps. */
   public CallProfile {
@@ -36,7 +43,15 @@ public record CallProfile(Duration time, List<Step> steps) {
   static CallProfile read(Decoder in) {
     return new CallProfile(
         Duration.ofNanos(in.number()),
-        in.each(() -> new Step(in.text(), in.number(), Duration.ofNanos(in.number()), in.text(), in.number(), in.number(), in.optionalText())));
+        in.each(() ->
+            new Step(
+                in.text(),
+                in.number(),
+                Duration.ofNanos(in.number()),
+                in.text(),
+                in.number(),
+                in.number(),
+                in.optionalText())));
   }
 
   /**
@@ -55,8 +70,11 @@ public record CallProfile(Duration time, List<Step> steps) {
   /** Returns the table with at most this many steps. */
   public String toString(int rows) {
     StringBuilder table =
-        new StringBuilder("%10s %6s %8s %10s  %s\n".formatted("ms", "share", "GFLOP/s", "bytes", "step, shapes, and what ran it"));
-    for (Step step : steps.stream().sorted(Comparator.comparing(Step::time).reversed()).limit(rows).toList()) {
+        new StringBuilder(
+            "%10s %6s %8s %10s  %s\n"
+                .formatted("ms", "share", "GFLOP/s", "bytes", "step, shapes, and what ran it"));
+    for (Step step :
+        steps.stream().sorted(Comparator.comparing(Step::time).reversed()).limit(rows).toList()) {
       double rate = (double) step.floatOperations / Math.max(1, step.time.toNanos());
       String what =
           "%s%s  %s  %s"
@@ -65,13 +83,27 @@ public record CallProfile(Duration time, List<Step> steps) {
                   step.runs > 1 ? " (" + step.runs + " runs)" : "",
                   step.shapes,
                   step.fallback.map(reason -> "libtorch, as " + reason).orElse("kernel"));
-      table.append(row(step.time, rate > 0 ? String.format(Locale.ROOT, "%.1f", rate) : "", Text.size(step.bytes), what));
+      table.append(
+          row(
+              step.time,
+              rate > 0 ? String.format(Locale.ROOT, "%.1f", rate) : "",
+              Text.size(step.bytes),
+              what));
     }
-    return table + row(otherTime(), "", "", "outside all steps") + row(time, "", "", "the whole call");
+    return table
+        + row(otherTime(), "", "", "outside all steps")
+        + row(time, "", "", "the whole call");
   }
 
   private String row(Duration part, String rate, String bytes, String what) {
     double share = 100.0 * part.toNanos() / Math.max(1, time.toNanos());
-    return String.format(Locale.ROOT, "%10.3f %5.1f%% %8s %10s  %s\n", part.toNanos() / 1e6, share, rate, bytes, what);
+    return String.format(
+        Locale.ROOT,
+        "%10.3f %5.1f%% %8s %10s  %s\n",
+        part.toNanos() / 1e6,
+        share,
+        rate,
+        bytes,
+        what);
   }
 }

@@ -61,7 +61,9 @@ record Data(Object source, int carrier, DType dtype, long count) {
   }
 
   boolean isRaw() {
-    return source instanceof byte[] || source instanceof ByteBuffer || source instanceof MemorySegment;
+    return source instanceof byte[]
+        || source instanceof ByteBuffer
+        || source instanceof MemorySegment;
   }
 
   /** Refuses bytes that end in the middle of an element. */

@@ -160,7 +160,8 @@ final class Native {
   /** Called from Rust. {@code window} is valid only during this call. */
   static void copy(ByteBuffer window, Object data, long offset, byte dtype, boolean toTensor) {
     if (data instanceof MemorySegment segment) {
-      Buffers.copy(MemorySegment.ofBuffer(window), segment.asSlice(offset, window.capacity()), toTensor);
+      Buffers.copy(
+          MemorySegment.ofBuffer(window), segment.asSlice(offset, window.capacity()), toTensor);
     } else {
       Buffers.copy(window, (Buffer) data, offset, DType.ofCode(dtype), toTensor);
     }

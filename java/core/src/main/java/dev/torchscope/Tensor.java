@@ -168,7 +168,8 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
-   * Copies the elements' own bytes, in native byte order, to the start of {@code target}, which it returns.
+   * Copies the elements' own bytes, in native byte order, to the start of {@code target}, which it
+   * returns.
    *
    * @throws IllegalArgumentException if the segment is read-only or has too little room
    * @throws IllegalStateException if its arena is closed

@@ -195,10 +195,12 @@ public final class TorchModel implements NativeResource {
    * {@linkplain #call Calls} a method by itself, and returns where its time went in place of its
    * result. Make a few calls first, as the first ones are slower.
    */
-  public CallProfile profile(TensorScope scope, String method, @Nullable Object @Nullable ... args) {
+  public CallProfile profile(
+      TensorScope scope, String method, @Nullable Object @Nullable ... args) {
     try (TensorScope own = scope.child()) {
       Call call = new Call();
-      return CallProfile.read(new Decoder(call.await(start(call, Call.Kind.PROFILER, own, method, args)), 1));
+      return CallProfile.read(
+          new Decoder(call.await(start(call, Call.Kind.PROFILER, own, method, args)), 1));
     }
   }
 

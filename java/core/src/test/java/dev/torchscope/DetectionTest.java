@@ -25,6 +25,8 @@ class DetectionTest extends Balanced {
           """)
   void aBadArgumentIsNamed(String call, String cause) {
     TorchModel model = compile("def forward(self): return torch.ops.torchvision." + call);
-    assertThatExceptionOfType(ModelExecutionException.class).isThrownBy(() -> model.forward(scope)).withMessageContaining(cause);
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.forward(scope))
+        .withMessageContaining(cause);
   }
 }

@@ -36,13 +36,15 @@ class ProfileTest extends Balanced {
     assertThat(first.shapes()).isEqualTo("[2, 16, 5, 16] [16, 16, 3, 3] -> [2, 16, 5, 16]");
     assertThat(first.bytes()).isEqualTo(Float.BYTES * (2 * values + 16 * 16 * 9 + 16));
     assertThat(profile.otherTime()).isPositive().isLessThan(profile.time());
-    assertThat(profile.toString()).contains("cumsum (3 runs)", "libtorch, as it has no kernel", "100.0%");
+    assertThat(profile.toString())
+        .contains("cumsum (3 runs)", "libtorch, as it has no kernel", "100.0%");
     assertThat(profile.toString(1).lines()).hasSize(4);
     assertThat(scope.bytes()).isEqualTo(Float.BYTES * values);
   }
 
   @Test
   void failsAsTheCallWould() {
-    assertThatExceptionOfType(ModelExecutionException.class).isThrownBy(() -> model.profile(scope, "forward", scope.scalar(1f)));
+    assertThatExceptionOfType(ModelExecutionException.class)
+        .isThrownBy(() -> model.profile(scope, "forward", scope.scalar(1f)));
   }
 }

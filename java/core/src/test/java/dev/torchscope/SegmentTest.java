@@ -19,8 +19,10 @@ class SegmentTest extends Balanced {
     Tensor tensor;
     try (Arena arena = Arena.ofConfined()) {
       tensor = scope.tensor(arena.allocateFrom(JAVA_FLOAT, 1, 2, 3, 4, 5, 6), DType.FLOAT32, 2, 3);
-      Tensor transposed = compile("def forward(self, x): return x.t()").forward(scope, tensor).asTensor();
-      assertThat(transposed.copyTo(arena.allocate(JAVA_FLOAT, 7)).toArray(JAVA_FLOAT)).containsExactly(1, 4, 2, 5, 3, 6, 0);
+      Tensor transposed =
+          compile("def forward(self, x): return x.t()").forward(scope, tensor).asTensor();
+      assertThat(transposed.copyTo(arena.allocate(JAVA_FLOAT, 7)).toArray(JAVA_FLOAT))
+          .containsExactly(1, 4, 2, 5, 3, 6, 0);
     }
     assertThat(tensor.toFloatArray()).containsExactly(1, 2, 3, 4, 5, 6);
   }
@@ -28,7 +30,8 @@ class SegmentTest extends Balanced {
   @Test
   void aSegmentOnAnyArrayServes() {
     Tensor tensor = scope.tensor(MemorySegment.ofArray(new long[] {7, -1}), DType.INT64);
-    assertThat(tensor.copyTo(MemorySegment.ofArray(new long[2])).toArray(JAVA_LONG)).containsExactly(7, -1);
+    assertThat(tensor.copyTo(MemorySegment.ofArray(new long[2])).toArray(JAVA_LONG))
+        .containsExactly(7, -1);
   }
 
   @Test
@@ -37,11 +40,16 @@ class SegmentTest extends Balanced {
     MemorySegment segment;
     try (Arena arena = Arena.ofConfined()) {
       segment = arena.allocate(8);
-      assertThatIllegalArgumentException().isThrownBy(() -> scope.tensor(segment, DType.FLOAT32, 3)).withMessageContaining("the segment has 2");
-      assertThatIllegalArgumentException().isThrownBy(() -> scope.tensor(segment.asSlice(1), DType.FLOAT32)).withMessageContaining("7 bytes");
+      assertThatIllegalArgumentException()
+          .isThrownBy(() -> scope.tensor(segment, DType.FLOAT32, 3))
+          .withMessageContaining("the segment has 2");
+      assertThatIllegalArgumentException()
+          .isThrownBy(() -> scope.tensor(segment.asSlice(1), DType.FLOAT32))
+          .withMessageContaining("7 bytes");
       assertThatIllegalArgumentException().isThrownBy(() -> tensor.copyTo(segment.asSlice(4)));
       assertThatIllegalArgumentException().isThrownBy(() -> tensor.copyTo(segment.asReadOnly()));
-      assertThatThrownBy(CompletableFuture.runAsync(() -> tensor.copyTo(segment))::join).hasCauseInstanceOf(WrongThreadException.class);
+      assertThatThrownBy(CompletableFuture.runAsync(() -> tensor.copyTo(segment))::join)
+          .hasCauseInstanceOf(WrongThreadException.class);
     }
     assertThatIllegalStateException().isThrownBy(() -> scope.tensor(segment, DType.FLOAT32));
     assertThatIllegalStateException().isThrownBy(() -> tensor.copyTo(segment));

@@ -55,7 +55,9 @@ public final class Demo {
           "%nThe largest call needed %s on top of the weights.%n", mib(serve(model, inputs, out)));
       try (TensorScope scope = TensorScope.open()) {
         Object[] tensors = inputs.stream().map(input -> input.make(scope, new Random(1))).toArray();
-        out.printf("%nThe slowest steps of one call:%n%s", model.profile(scope, "forward", tensors).toString(STEPS));
+        out.printf(
+            "%nThe slowest steps of one call:%n%s",
+            model.profile(scope, "forward", tensors).toString(STEPS));
       }
     }
     if (args.length > 0) {
