@@ -51,9 +51,15 @@ impl Inbox {
         // The first call also reads the weights.
         let work = leader.cost.lock().least_work();
         let (load, most_work) = (Load { work, ..load }, MOST_WORK.max(2 * work).min(allowed));
-        let state =
-            Some(Open { jobs: Vec::new(), load, most_work, budgets: leader.limits.budgets.clone(), since: now, catching_up: work / 8 })
-                .into();
+        let state = Some(Open {
+            jobs: Vec::new(),
+            load,
+            most_work,
+            budgets: leader.limits.budgets.clone(),
+            since: now,
+            catching_up: work / 8,
+        })
+        .into();
         Some(Arc::new(Self { key: leader.batch_key?, state }))
     }
 
@@ -74,9 +80,13 @@ impl Inbox {
         };
         let most_work = open.most_work.min(allowed);
         let is_tight = |budget: &Arc<Budget>| {
-            open.budgets.iter().any(|other| Arc::ptr_eq(other, budget)) && total.bytes > budget.room() / SHARE_OF_A_LIMIT
+            open.budgets.iter().any(|other| Arc::ptr_eq(other, budget))
+                && total.bytes > budget.room() / SHARE_OF_A_LIMIT
         };
-        if total.work > most_work || total.bytes > MOST_BYTES || job.limits.budgets.iter().any(is_tight) {
+        if total.work > most_work
+            || total.bytes > MOST_BYTES
+            || job.limits.budgets.iter().any(is_tight)
+        {
             return Some(job);
         }
         (open.load, open.most_work) = (total, most_work);
