@@ -28,7 +28,7 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
     let mut values = given_to(node).into_iter().chain(node.outputs());
     values.all(|value| is_plain(value.type_of())).then_some(())?;
     match (namespace, name) {
-        ("prim", "If") => only_raises(node),
+        ("prim", "If") => only_raises(node).or(only_compares(node).then_some(name)),
         ("prim", "ListConstruct") => Some(match node.output()?.type_of().contained()[0].kind() {
             TypeKind::Int => names::INT_LIST,
             TypeKind::Tensor => names::TENSOR_LIST,
@@ -51,7 +51,8 @@ pub(super) fn operator_in_region<'g>(node: &'g Node, members: &HashSet<&Node>) -
 pub(super) fn given_to(node: &Node) -> Vec<&GraphValue> {
     let inner: Vec<_> = node.blocks().flat_map(|block| block.own_nodes()).collect();
     let is_outer = |value: &&GraphValue| !inner.contains(&value.producer());
-    node.inputs().chain(inner.iter().flat_map(|user| user.inputs()).filter(is_outer)).collect()
+    let users = inner.iter().copied().chain(node.blocks().map(|block| block.exit()));
+    node.inputs().chain(users.flat_map(Node::inputs).filter(is_outer)).collect()
 }
 
 /// Tensors, scalars, and flat lists of them.
@@ -119,6 +120,16 @@ fn only_raises(branch: &Node) -> Option<&'static str> {
         [then, otherwise] if then.is_empty() && raises(otherwise) => Some(names::RAISE_UNLESS),
         _ => None,
     }
+}
+
+/// Recognises `a != 2 and a != 3`, as in the check before a 1-D batch norm.
+fn only_compares(branch: &Node) -> bool {
+    let compares = |node: &Node| {
+        matches!(node.kind(), "prim::Constant" | "aten::eq" | "aten::ne")
+            && node.inputs().all(|input| input.type_of().kind() == TypeKind::Int)
+    };
+    branch.output().is_some_and(|output| output.type_of().kind() == TypeKind::Bool)
+        && branch.blocks().all(|block| block.nodes().all(compares))
 }
 
 /// Whether nothing can change a list, or keep it.
