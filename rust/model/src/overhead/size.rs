@@ -4,7 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use torchscope_torch::{IValue, Tag, Tensor};
 
 /// An element of a list is 16 bytes, and a list that grows is held twice while it moves.
-pub const SLOT: usize = 32;
+/// malloc then keeps its smaller buffers.
+pub const SLOT: usize = 40;
 /// A dict's entry is 56 bytes, in a table that is a quarter full after it has doubled.
 pub const ENTRY: usize = 340;
 /// An empty list, dict, tuple, object or string.
@@ -13,7 +14,7 @@ pub const CONTAINER: usize = 112;
 pub const TENSOR: usize = 384;
 /// libtorch copies a string before it works on it, and builds the result in a buffer that doubles.
 /// malloc then keeps the smaller buffers, of up to 32 MiB each.
-pub const TEXT_COPIES: usize = 6;
+pub const TEXT_COPIES: usize = 8;
 /// Nothing that a call makes is deeper, and the rest of a model's own data goes uncounted.
 const DEEPEST: usize = 300;
 
