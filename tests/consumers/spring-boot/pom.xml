@@ -9,6 +9,10 @@
   <artifactId>image-service</artifactId>
   <version>1</version>
 
+  <properties>
+    <java.version>25</java.version>
+  </properties>
+
   <repositories>
     <repository>
       <id>torchscope</id>
