@@ -7,7 +7,7 @@
 use std::f64::consts;
 
 use regex_lite::Regex;
-use torchscope_torch::{DType, Global, Globals, Node, Result, bail};
+use torchscope_torch::{DType, Global, Globals, Node, Operator, Result, bail};
 
 /// TorchScript definitions with Python's signatures. Those of one name are its overloads.
 const FUNCTIONAL: &str = include_str!("python_names/functional.torchscript");
@@ -30,6 +30,12 @@ const NOT_IN_TORCH: &str = "Generator cpu cuda initial_seed qscheme quantized_gr
     save seed binary_cross_entropy_with_logits cosine_embedding_loss hinge_embedding_loss kl_div \
     margin_ranking_loss triplet_margin_loss";
 
+/// On a libtorch without this operator, naming it would keep every mode of `interpolate` from compiling.
+static LANCZOS: Operator = Operator::new("aten::_upsample_lanczos2d_aa");
+const NO_LANCZOS: &str = "def _lanczos(input: Tensor, size: Any, scales: Any) -> Tensor:
+    raise NotImplementedError('this libtorch has no lanczos mode')
+";
+
 fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|known| known == name)
 }
@@ -47,6 +53,7 @@ impl Globals for PythonNames {
             | ["torch", "nn", "functional"]
             | ["torch", "ops", _] => Some(Global::Namespace),
             [class] if class.ends_with("Error") || class == "Exception" => Some(Global::Exception),
+            ["_lanczos"] if !LANCZOS.exists() => Some(Global::Functions(vec![NO_LANCZOS])),
             // The definitions' own helpers.
             [name] => {
                 return [FUNCTIONAL, MATH]
