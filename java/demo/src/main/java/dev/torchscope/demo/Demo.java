@@ -1,5 +1,7 @@
 package dev.torchscope.demo;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import dev.torchscope.NativeMemory;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
@@ -10,10 +12,10 @@ import java.io.PrintStream;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Random;
+import java.util.stream.Stream;
 
 /** Calls a model over and over, and shows that memory stays flat. */
 public final class Demo {
@@ -21,6 +23,9 @@ public final class Demo {
   private static final int STEPS = 8;
   private static final int CALLS_PER_ROW = 30;
   private static final Duration TIME_PER_ROW = Duration.ofSeconds(3);
+
+  /** Where {@code ./dev export} records the shapes of an example. */
+  private static final String EXPORTED_SHAPES = "inputs.txt";
 
   private Demo() {}
 
@@ -32,18 +37,16 @@ public final class Demo {
       System.err.println(failure.getMessage());
       System.err.println(
           "\n"
-              + "Usage: ./dev demo [MODEL.pt SHAPE...], with shapes like 1x3x224x224 or"
+              + "Usage: ./dev demo [MODEL [SHAPE...]], with shapes like 1x3x224x224 or"
               + " 1-8x16-128:int64");
       System.exit(1);
     }
   }
 
   static void run(String[] args, PrintStream out) throws IOException {
-    List<Input> inputs =
-        args.length == 0
-            ? List.of(Input.parse("1x4x128-511x128-511"))
-            : Arrays.stream(args).skip(1).map(Input::parse).toList();
+    List<Input> inputs;
     try (TorchModel model = args.length == 0 ? imageService() : TorchModel.load(Path.of(args[0]))) {
+      inputs = shapes(args, model).map(Input::parse).toList();
       out.printf(
           "%s: %s of weights%n",
           args.length == 0 ? "Image service, 128 to 511 pixels a side" : args[0],
@@ -64,6 +67,15 @@ public final class Demo {
       Precisions.compare(Path.of(args[0]), inputs, out);
     }
     out.printf("%nEverything is closed: %d bytes outstanding.%n", NativeMemory.outstandingBytes());
+  }
+
+  private static Stream<String> shapes(String[] args, TorchModel model) {
+    if (args.length == 0) {
+      return Stream.of("1x4x128-511x128-511");
+    }
+    return args.length == 1 && model.extraFiles().contains(EXPORTED_SHAPES)
+        ? Stream.of(new String(model.extraFile(EXPORTED_SHAPES), UTF_8).split(" "))
+        : Stream.of(args).skip(1);
   }
 
   /** Returns the most memory that one call needed. */

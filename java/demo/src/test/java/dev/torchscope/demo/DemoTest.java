@@ -26,7 +26,7 @@ class DemoTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"", "3x", "9-2", "2x2:float", "-1"})
+  @ValueSource(strings = {"", "3x", "9-2", "2x2:float", "-1", "*2", "-1*2"})
   void explainsHowToWriteAShape(String text) {
     assertThatIllegalArgumentException()
         .isThrownBy(() -> Input.parse(text))
