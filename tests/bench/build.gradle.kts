@@ -11,10 +11,13 @@ dependencies {
         runtimeOnly(variantOf(it) { classifier("linux-x86_64") }) { isTransitive = false }
     }
     implementation(libs.onnxruntime)
+    implementation(libs.langchain4j.minilm)
     implementation(libs.djl.engine)
     runtimeOnly(libs.djl.jni)
     runtimeOnly(libs.slf4j.nop)
 }
+
+sourceSets.main { java.srcDir("../consumers/langchain4j/src/main/java") }
 
 // JMH's processor leaves other annotations unclaimed, and JavaCPP's manifests name jars that it does not ship.
 tasks.compileJava { options.compilerArgs.add("-Xlint:-processing,-path") }
@@ -94,6 +97,12 @@ tasks.register<JavaExec>("benchThroughput") {
     description = "Measures batching and each precision from many clients, against ONNX Runtime. -Ponly=REGEX picks rows."
     dependsOn(":exportPeers")
     mainClass = "dev.torchscope.bench.ThroughputTable"
+}
+
+tasks.register<JavaExec>("benchLangChain") {
+    description = "Times the LangChain4j example against LangChain4j's own MiniLM."
+    dependsOn(":exportRecipes")
+    mainClass = "dev.torchscope.bench.LangChainTable"
 }
 
 tasks.register<JavaExec>("benchApi") {
