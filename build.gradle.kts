@@ -8,10 +8,22 @@ extra["cache"] = File(System.getenv("XDG_CACHE_HOME") ?: "${System.getProperty("
 
 listOf("native", "python", "java", "publishing", "summary").forEach { apply(from = "gradle/$it.gradle.kts") }
 
-tasks.register<Sync>("dist") {
+val dist = tasks.register<Sync>("dist") {
     description = "Puts the jars that a program needs in build/dist/."
     from(listOf(":torchscope", ":torchscope-cpu").map { project(it).tasks.named("jar") })
     into(layout.buildDirectory.dir("dist"))
+}
+
+val tokenizers = configurations.create("tokenizers")
+dependencies {
+    tokenizers(libs.djl.tokenizers)
+    tokenizers(libs.slf4j.nop)
+}
+
+tasks.register<Sync>("recipeJars") {
+    description = "Puts the jars that the recipes need in build/recipes/."
+    from(dist, tokenizers)
+    into(layout.buildDirectory.dir("recipes"))
 }
 
 val sbtLauncher = configurations.create("sbtLauncher") { isTransitive = false }
@@ -20,7 +32,9 @@ dependencies { sbtLauncher(libs.sbt.launcher) }
 tasks.register<Exec>("consumers") {
     description = "Builds and runs the examples against the published artifacts. -Ponly=sbt,spark picks some."
     dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
-    commandLine("tests/consumers/run", layout.buildDirectory.dir("repository").get(), gradle.gradleHomeDir!!)
+    dependsOn("exportRecipes")
+    val models = (project.extra["cache"] as File).resolve("models/recipes")
+    commandLine("tests/consumers/run", layout.buildDirectory.dir("repository").get(), gradle.gradleHomeDir!!, models)
     val only = (findProperty("only") as String?)?.split(",").orEmpty()
     argumentProviders.add(CommandLineArgumentProvider { listOf(sbtLauncher.singleFile.path) + only })
 }

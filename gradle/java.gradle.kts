@@ -46,6 +46,8 @@ subprojects {
         systemProperty("junit.jupiter.execution.timeout.thread.mode.default", "separate_thread")
         systemProperty("project.root", rootDir)
         systemProperty("project.models", (rootProject.extra["cache"] as File).resolve("models"))
+        // Without these, DJL contacts a cloud metadata address.
+        environment("OPT_OUT_TRACKING" to true, "DJL_OFFLINE" to true)
         inputs.dir(rootDir.resolve("tests/fixtures/models"))
         testLogging {
             events("failed", "skipped")

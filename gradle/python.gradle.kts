@@ -1,4 +1,4 @@
-// The Python that makes test models and lints its own code. The product needs none.
+// The Python that exports models and lints its own code. Running a model needs none.
 
 val cache = extra["cache"] as File
 val venv = cache.resolve("python")
@@ -21,6 +21,7 @@ val installPython = tasks.register<Exec>("installPython") {
 fun python(name: String, vararg arguments: Any) = tasks.register<Exec>(name) {
     dependsOn(installPython)
     commandLine(venv.resolve("bin/python"), *arguments)
+    environment("PYTHONPATH", file("tools"))
 }
 
 val linters = listOf(
@@ -45,9 +46,11 @@ mapOf(
     "Packages" to "packages",
     "RealPackages" to "real_packages",
     "Peers" to "peers",
+    "Recipes" to "recipes",
 ).forEach { (name, script) ->
     val sources = listOf("$script.py", "networks.py", "reference.py", "requirements.txt")
-    val version = sources.map { generator.resolve(it).readText() }.hashCode().toString()
+        .map(generator::resolve) + listOfNotNull(file("tools/export_model.py").takeIf { script == "recipes" })
+    val version = sources.map { it.readText() }.hashCode().toString()
     val folder = cache.resolve("models/$script")
     val stamp = folder.resolve("version")
     python("export$name", generator.resolve("$script.py"), folder).configure {

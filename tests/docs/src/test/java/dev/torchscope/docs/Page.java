@@ -39,11 +39,19 @@ record Page(Path file) {
     return BLOCK.matcher(Files.readString(file)).results().map(block -> block.group(1)).toList();
   }
 
+  /** The whole program whose first line names it. */
+  String program(String name) throws IOException {
+    return blocks().stream()
+        .filter(block -> block.startsWith("// " + name + ".java"))
+        .findFirst()
+        .orElseThrow();
+  }
+
   /** Compiles every block but whole programs into the class {@code Blocks} in {@code folder}. */
   void compileInto(Path folder) throws IOException {
     StringBuilder source = new StringBuilder(CONTEXT);
     for (String block : blocks()) {
-      if (!block.startsWith("import ")) {
+      if (!block.contains("void main(")) {
         source.append(
             block.startsWith("static ") || block.startsWith("@") ? block : "{\n" + block + "}\n");
       }

@@ -3,69 +3,76 @@ package dev.torchscope.docs;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
-import dev.torchscope.TorchModel;
-import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Fixtures;
-import java.lang.reflect.Method;
-import java.net.URL;
-import java.net.URLClassLoader;
+import dev.torchscope.support.Jvm;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.BeforeAll;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
-/** Runs the methods in docs/recipes.md, as they stand there. */
-class RecipesTest extends Balanced {
-  private static Class<?> recipes;
+/** Runs the programs in the docs as they stand there, and compares what they print with Python. */
+class RecipesTest {
+  private static final Pattern NUMBER = Pattern.compile("-?\\d+\\.\\d+([eE]-?\\d+)?");
+  private static final Path MODELS = Fixtures.exported("recipes");
 
-  @BeforeAll
-  static void compileRecipes(@TempDir Path folder) throws Exception {
-    new Page(Fixtures.root().resolve("docs/recipes.md")).compileInto(folder);
-    try (URLClassLoader loader = new URLClassLoader(new URL[] {folder.toUri().toURL()})) {
-      recipes = loader.loadClass("Blocks");
-    }
-  }
+  @TempDir Path folder;
 
-  private static Object call(String name, Object... arguments) throws ReflectiveOperationException {
-    Method method =
-        Stream.of(recipes.getDeclaredMethods())
-            .filter(each -> each.getName().equals(name))
-            .findFirst()
-            .orElseThrow();
-    method.setAccessible(true);
-    return method.invoke(null, arguments);
+  /** Pillow and PyTorch round some resized pixels differently, which Classify allows for. */
+  @ParameterizedTest
+  @CsvSource({"Embed, 1e-5", "Rerank, 1e-4", "Classify, 2e-3", "Detect, 2e-2", "Generate, 0"})
+  void givesPythonsAnswerInAtMost25Lines(String name, double tolerance) throws Exception {
+    String program = new Page(Fixtures.root().resolve("docs/recipes.md")).program(name);
+    assertThat(program.lines()).hasSizeLessThanOrEqualTo(25);
+    assertPrints(name, run(program, Files.readAllLines(MODELS.resolve(name + ".arguments"))), tolerance);
   }
 
   @Test
-  void images() throws ReflectiveOperationException {
-    TorchModel steps = own((TorchModel) call("imageSteps"));
-    TorchModel swapsRedAndBlue = compile("def forward(self, batch): return batch.flip([1])");
-    byte[] twoPixels = {1, 2, 3, 4, 5, (byte) 255};
-    assertThat((byte[]) call("enhance", steps, swapsRedAndBlue, twoPixels, 1, 2))
-        .containsExactly(3, 2, 1, 255, 5, 4);
+  void theReadmeGivesTheRerankersFirstScore() throws Exception {
+    String program = new Page(Fixtures.root().resolve("README.md")).program("Main");
+    assertThat(numbers(run(program, List.of())))
+        .containsExactly(new double[] {numbers(expected("Rerank"))[0]}, within(1e-4));
   }
 
-  @Test
-  void meanPooling() throws ReflectiveOperationException {
-    TorchModel pooling = own((TorchModel) call("pooling"));
-    TorchModel encoder =
-        compile(
-            "def forward(self, ids, mask): return [torch.stack([ids, ids * 0 + 4], 2).float()]");
-    // The tokens that count are (2, 4) and (4, 4). Their mean is (3, 4), of length 5.
-    float[] vector =
-        (float[]) call("embed", encoder, pooling, new long[] {2, 4, 99}, new long[] {1, 1, 0}, 1);
-    assertThat(vector).containsExactly(new float[] {0.6f, 0.8f}, within(1e-6f));
+  @ParameterizedTest
+  @CsvSource({
+    "all-MiniLM-L6-v2, '[1, 384]'",
+    "resnet18.a1_in1k, '[1, 1000]'",
+    "distilgpt2, '[1, 50257]'",
+    "fasterrcnn_mobilenet_v3_large_320_fpn, boxes"
+  })
+  void theJavaThatAnExportPrintsRuns(String model, String result) throws Exception {
+    assertThat(run(Files.readString(MODELS.resolve(model + ".usage")), List.of())).contains(result);
   }
 
-  @Test
-  void decoderLoop() throws ReflectiveOperationException {
-    TorchModel fibonacci =
-        compile(
-            """
-            def forward(self, token, cache: List[Tensor]):
-                return (token + cache[-1] if len(cache) > 0 else token), cache + [token]
-            """);
-    assertThat((long[]) call("generate", fibonacci, 1L, 6)).containsExactly(1, 2, 3, 5, 8, 13);
+  private static void assertPrints(String recipe, String actual, double tolerance) throws IOException {
+    String expected = expected(recipe);
+    assertThat(NUMBER.matcher(actual).replaceAll("#"))
+        .isNotBlank()
+        .isEqualTo(NUMBER.matcher(expected).replaceAll("#"));
+    assertThat(numbers(actual)).containsExactly(numbers(expected), within(tolerance));
+  }
+
+  private static String expected(String recipe) throws IOException {
+    return Files.readString(MODELS.resolve(recipe + ".expected"));
+  }
+
+  private static double[] numbers(String text) {
+    return NUMBER.matcher(text).results().mapToDouble(found -> Double.parseDouble(found.group())).toArray();
+  }
+
+  private String run(String program, List<String> arguments) throws Exception {
+    List<String> command =
+        new ArrayList<>(List.of("env", "-C", MODELS.toString(), Jvm.java(), "--enable-native-access=ALL-UNNAMED"));
+    command.addAll(List.of("-cp", Fixtures.root() + "/build/recipes/*"));
+    command.add(Files.writeString(folder.resolve("Main.java"), program).toString());
+    command.addAll(arguments);
+    return Jvm.start(command, Map.of()).finish(0);
   }
 }

@@ -27,11 +27,11 @@ public record Case(
   /** The share of the largest value by which an output may differ. */
   public static final double TOLERANCE = 1e-4;
 
-  /** The cases of NAME-FORM.pt, from NAME.cases. */
+  /** The cases of NAME.pt or NAME-FORM.pt, from NAME.cases. */
   public static List<Case> of(Path model) {
     Path file =
         model.resolveSibling(
-            model.getFileName().toString().replaceFirst("-\\w+\\.pt2?$", ".cases"));
+            model.getFileName().toString().replaceFirst("(-\\w+)?\\.pt2?$", ".cases"));
     try (DataInputStream in =
         new DataInputStream(new BufferedInputStream(Files.newInputStream(file)))) {
       List<Case> cases = new ArrayList<>();
