@@ -16,6 +16,7 @@ class DetectionTest extends Balanced {
           nms(torch.ones(3, 5), torch.ones(3), 0.5)                                       | [N, 4]
           nms(torch.ones(3, 4), torch.ones(2), 0.5)                                       | [N, 4]
           nms(torch.ones(3, 4), torch.ones(3).double(), 0.5)                              | both float32
+          box_iou_rotated(torch.ones(1, 5), torch.ones(1, 5))                             | loadOperators
           roi_align(torch.ones(1, 2, 0, 4), torch.zeros(1, 5), 1., 2, 2, 0, True)         | [N, C, H, W]
           roi_align(torch.ones(1, 2, 4, 4), torch.ones(1, 5), 1., 2, 2, 0, True)          | image 1 of 1
           roi_align(torch.ones(1, 2, 4, 4), -torch.ones(1, 5), 1., 2, 2, 0, True)         | image -1 of 1
