@@ -24,8 +24,10 @@ import transformers
 from torch import Tensor, nn
 from torch.jit import _script, _serialization  # PyTorch 2.16 no longer exports them.
 from torch.utils._pytree import tree_leaves
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.transforms.functional import to_pil_image
 
+Target = dict[str, Tensor] | None
 ANY = torch.export.Dim.DYNAMIC
 
 # Source for TorchModel.compile, which Python can run too.
@@ -93,6 +95,18 @@ class Detector(Wrapper):
         outputs = self.model(images.unbind())
         # Once scripted, a detector returns its losses too.
         return outputs[1] if torch.jit.is_scripting() else outputs  # type: ignore[no-any-return]
+
+
+class ExactResize(GeneralizedRCNNTransform):  # type: ignore[misc]
+    """Once scripted, torchvision's own works out its scale in float32, and can lose a row."""
+
+    def resize(self, image: Tensor, target: Target = None) -> tuple[Tensor, Target]:
+        if not torch.jit.is_scripting():
+            return super().resize(image, target)  # type: ignore[no-any-return]
+        sides = image.shape[1:]
+        scale = min(self.min_size[-1] / min(sides), self.max_size / max(sides))
+        size = [int(side * scale) for side in sides]
+        return nn.functional.interpolate(image[None], size, mode="bilinear")[0], target
 
 
 def flatten(cache: Any) -> list[Tensor]:
@@ -190,7 +204,9 @@ def from_torchvision(name: str, pretrained: bool) -> Job:
     if name in models.list_models(models.detection):
         model = models.get_model(name, weights=chosen, weights_backbone=None)
         model._has_warned = True  # About the losses, which the wrapper drops.
-        shapes = [(2, 3, 200, 300), (2, 3, 333, 250), (1, 3, 480, 640)]
+        if model.transform.fixed_size is None:
+            model.transform.__class__ = ExactResize
+        shapes = [(2, 3, 200, 300), (2, 3, 333, 250), (1, 3, 427, 640)]
         images: list[tuple[Any, ...]] = [(torch.rand(shape),) for shape in shapes]
         return Job(Detector(model), images, None, {"labels.txt": lines(labels)})
     if name not in models.list_models(models):

@@ -25,8 +25,11 @@ record Input(OptionalInt listLength, List<Range> sizes, DType dtype) {
       DType dtype =
           parts.length == 1 ? DType.FLOAT32 : DType.valueOf(parts[1].toUpperCase(Locale.ROOT));
       return new Input(
-          star < 0 ? OptionalInt.empty() : OptionalInt.of(Integer.parseUnsignedInt(text, 0, star, 10)),
-          Arrays.stream(parts[0].split("[x,×]", -1)).map(Input::range).toList(), dtype);
+          star < 0
+              ? OptionalInt.empty()
+              : OptionalInt.of(Integer.parseUnsignedInt(text, 0, star, 10)),
+          Arrays.stream(parts[0].split("[x,×]", -1)).map(Input::range).toList(),
+          dtype);
     } catch (IllegalArgumentException malformed) {
       throw new IllegalArgumentException(
           "\""

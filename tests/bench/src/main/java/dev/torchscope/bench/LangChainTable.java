@@ -16,7 +16,8 @@ public final class LangChainTable {
 
   public static void main(String[] args) throws IOException {
     List<String> sentences =
-        Files.readAllLines(Fixtures.root().resolve("tests/stress/src/test/resources/sentences.txt"));
+        Files.readAllLines(
+            Fixtures.root().resolve("tests/stress/src/test/resources/sentences.txt"));
     EmbeddingModel theirs = new AllMiniLmL6V2EmbeddingModel();
     System.out.println("| Work | LangChain4j | torchscope | Ratio |\n|---|--:|--:|--:|");
     try (var ours = new TorchEmbeddingModel(Fixtures.exported("recipes/all-MiniLM-L6-v2.pt2"))) {
@@ -27,7 +28,8 @@ public final class LangChainTable {
     }
   }
 
-  private static void compare(String title, List<String> texts, EmbeddingModel theirs, EmbeddingModel ours) {
+  private static void compare(
+      String title, List<String> texts, EmbeddingModel theirs, EmbeddingModel ours) {
     List<TextSegment> segments = texts.stream().map(TextSegment::from).toList();
     Turns.compare(title, () -> theirs.embedAll(segments), () -> ours.embedAll(segments));
   }

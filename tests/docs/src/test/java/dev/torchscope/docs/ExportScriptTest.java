@@ -20,7 +20,8 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** What {@code ./dev export} writes, and how it fails. */
 class ExportScriptTest extends Balanced {
   @ParameterizedTest
-  @ValueSource(strings = {"ssd300_vgg16", "fasterrcnn_mobilenet_v3_large_320_fpn", "maskrcnn_resnet50_fpn"})
+  @ValueSource(
+      strings = {"ssd300_vgg16", "fasterrcnn_mobilenet_v3_large_320_fpn", "maskrcnn_resnet50_fpn"})
   void aDetectorRunsWithoutTorchvision(String name) {
     Path file = Fixtures.exported("recipes/" + name + ".pt");
     Case.of(file).getFirst().verify(own(TorchModel.load(file)), 1e-3);
@@ -33,8 +34,12 @@ class ExportScriptTest extends Balanced {
   }
 
   @ParameterizedTest
-  @CsvSource({"timm/no_such_model, Unknown model", "torchvision/raft_small, only classifiers and detectors"})
-  void aFailureNamesItsCauseAndLeavesNoFile(String name, String cause, @TempDir Path folder) throws Exception {
+  @CsvSource({
+    "timm/no_such_model, Unknown model",
+    "torchvision/raft_small, only classifiers and detectors"
+  })
+  void aFailureNamesItsCauseAndLeavesNoFile(String name, String cause, @TempDir Path folder)
+      throws Exception {
     List<String> command =
         List.of(
             System.getProperty("project.python"),

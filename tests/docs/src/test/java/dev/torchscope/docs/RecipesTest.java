@@ -30,7 +30,8 @@ class RecipesTest {
   void givesPythonsAnswerInAtMost25Lines(String name, double tolerance) throws Exception {
     String program = new Page(Fixtures.root().resolve("docs/recipes.md")).program(name);
     assertThat(program.lines()).hasSizeLessThanOrEqualTo(25);
-    assertPrints(name, run(program, Files.readAllLines(MODELS.resolve(name + ".arguments"))), tolerance);
+    assertPrints(
+        name, run(program, Files.readAllLines(MODELS.resolve(name + ".arguments"))), tolerance);
   }
 
   @Test
@@ -51,7 +52,8 @@ class RecipesTest {
     assertThat(run(Files.readString(MODELS.resolve(model + ".usage")), List.of())).contains(result);
   }
 
-  private static void assertPrints(String recipe, String actual, double tolerance) throws IOException {
+  private static void assertPrints(String recipe, String actual, double tolerance)
+      throws IOException {
     String expected = expected(recipe);
     assertThat(NUMBER.matcher(actual).replaceAll("#"))
         .isNotBlank()
@@ -64,12 +66,18 @@ class RecipesTest {
   }
 
   private static double[] numbers(String text) {
-    return NUMBER.matcher(text).results().mapToDouble(found -> Double.parseDouble(found.group())).toArray();
+    return NUMBER
+        .matcher(text)
+        .results()
+        .mapToDouble(found -> Double.parseDouble(found.group()))
+        .toArray();
   }
 
   private String run(String program, List<String> arguments) throws Exception {
     List<String> command =
-        new ArrayList<>(List.of("env", "-C", MODELS.toString(), Jvm.java(), "--enable-native-access=ALL-UNNAMED"));
+        new ArrayList<>(
+            List.of(
+                "env", "-C", MODELS.toString(), Jvm.java(), "--enable-native-access=ALL-UNNAMED"));
     command.addAll(List.of("-cp", Fixtures.root() + "/build/recipes/*"));
     command.add(Files.writeString(folder.resolve("Main.java"), program).toString());
     command.addAll(arguments);
