@@ -50,7 +50,7 @@ impl AddressSpace {
 #[cfg(test)]
 #[allow(unsafe_code)]
 mod tests {
-    use torchscope_platform::PAGE;
+    use torchscope_platform::page_size;
 
     use super::*;
 
@@ -58,11 +58,13 @@ mod tests {
     fn scattered_releases_leave_few_mappings_and_then_none() {
         let mut space = AddressSpace::default();
         let pages = 6 * MOST_MAPPINGS;
-        let start = space.acquire(pages * PAGE).unwrap();
+        let start = space.acquire(pages * page_size()).unwrap();
         for first in [1, 0] {
             for page in (first..pages).step_by(2) {
                 // SAFETY: each page is released once, and none is used.
-                unsafe { space.release(Run { start: start + page * PAGE, len: PAGE }) };
+                unsafe {
+                    space.release(Run { start: start + page * page_size(), len: page_size() })
+                };
             }
             let mappings = std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
             assert!(mappings < MOST_MAPPINGS + 1000);

@@ -4,7 +4,7 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use torchscope_platform::PAGE;
+use torchscope_platform::page_size;
 
 use crate::budget::WorkingMemory;
 use crate::heap::{Refuse, Size};
@@ -88,7 +88,7 @@ fn obtain(
 }
 
 fn whole_pages(requested: usize) -> usize {
-    (requested + ALIGNMENT).next_multiple_of(PAGE)
+    (requested + ALIGNMENT).next_multiple_of(page_size())
 }
 
 /// Frees a block, on any thread.
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn blocks_are_aligned_and_do_not_overlap() {
-        let sizes = [1, 63, 64, 1000, LARGE - 1, LARGE, LARGE + PAGE - ALIGNMENT, 3 << 20];
+        let sizes = [1, 63, 64, 1000, LARGE - 1, LARGE, LARGE + page_size() - ALIGNMENT, 3 << 20];
         let blocks = sizes.map(|bytes| Block::new(bytes).unwrap());
         for (fill, (block, bytes)) in (1..).zip(blocks.iter().zip(sizes)) {
             assert_eq!(block.0.addr().get() % ALIGNMENT, 0);
@@ -187,8 +187,8 @@ mod tests {
     #[test]
     fn a_large_block_is_pinned_on_request_and_charged_like_any_other() {
         PINNED.enable(|bytes| {
-            let mut memory = vec![0_u8; bytes + PAGE];
-            let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(PAGE);
+            let mut memory = vec![0_u8; bytes + page_size()];
+            let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(page_size());
             Some(PinnedMemory { address, owner: Box::new(memory) })
         });
         let (budget, limits) = limited(3 * LARGE);

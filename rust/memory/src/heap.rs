@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use torchscope_platform as platform;
-use torchscope_platform::PAGE;
+use torchscope_platform::page_size;
 
 use crate::Refusal;
 use crate::pool::Pool;
@@ -230,7 +230,7 @@ impl Heap {
 
     #[allow(unsafe_code)]
     fn evict(&self, pool: &mut Pool, bytes: usize) {
-        let mut left = bytes.min(pool.free.bytes()).next_multiple_of(PAGE);
+        let mut left = bytes.min(pool.free.bytes()).next_multiple_of(page_size());
         while left > 0
             && let Some(run) = pool.free.evict(left)
         {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use torchscope_platform::PAGE;
+use torchscope_platform::page_size;
 
 use crate::address_space::AddressSpace;
 use crate::runs::{Run, Runs};
@@ -53,7 +53,7 @@ impl Pool {
     pub fn surplus(&self, incoming: usize) -> usize {
         let live = self.live + incoming;
         let peak = live.max(self.peak).max(self.previous_peak);
-        let bound = peak + (peak / 8).next_multiple_of(PAGE);
+        let bound = peak + (peak / 8).next_multiple_of(page_size());
         (live + self.free.bytes()).saturating_sub(bound)
     }
 

@@ -82,7 +82,7 @@ impl Package {
         let metadata: HashMap<String, String> =
             serde_json::from_slice(&archive.read(&metadata)?)
                 .or_else(|error| bail!(Load, "the package's metadata is damaged: {error}"))?;
-        check_target(&metadata, device, &platform::processor_flags())?;
+        check_target(&metadata, device)?;
         let record = metadata.get("program").map(|json| Record::parse(json)).transpose()?;
         let contract = Contract::read(&source, record.as_ref().map(|record| &record.layouts[..]))?;
         if !trusts_inputs {
@@ -188,11 +188,7 @@ fn owned(output: Tensor) -> Result<Tensor> {
 }
 
 /// Running code for another processor would end the JVM with an illegal instruction.
-fn check_target(
-    metadata: &HashMap<String, String>,
-    device: Device,
-    flags: &[String],
-) -> Result<()> {
+fn check_target(metadata: &HashMap<String, String>, device: Device) -> Result<()> {
     let fact = |key: &str| metadata.get(key).map(|value| value.to_lowercase());
     let (Some(system), Some(machine), Some(extensions), Some(target)) = (
         fact("AOTI_PLATFORM"),
@@ -212,13 +208,11 @@ fn check_target(
         );
     }
 
-    let is_missing = |&extension: &&str| {
-        let needed = if extension == "avx512" { "avx512vl" } else { extension };
-        extension != "invalid_vec_isa" && !flags.iter().any(|flag| flag == needed)
-    };
     // The compiler builds for all that its machine has, even if it was told to use shorter vectors.
-    let of_compiler = fact("capability").filter(|name| name.starts_with("avx"));
-    if let Some(missing) = extensions.split(' ').chain(of_compiler.as_deref()).find(is_missing) {
+    let of_compiler = fact("capability");
+    if let Some(missing) =
+        platform::missing_extension(extensions.split(' ').chain(of_compiler.as_deref()))
+    {
         bail!(
             Load,
             "the package was built for another processor: it needs {missing}, which this one lacks. {RECOMPILE} on this kind of machine."

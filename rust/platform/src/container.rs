@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::PAGE;
+use super::page_size;
 
 /// The lowest of the machine's memory and the limits of this process's control groups.
 pub fn memory_available_to_process() -> usize {
     // SAFETY: `sysconf` has no preconditions.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    let machine = usize::try_from(pages).map_or(usize::MAX, |pages| pages * PAGE);
+    let machine = usize::try_from(pages).map_or(usize::MAX, |pages| pages * page_size());
     let [mounts, memberships] = ["/proc/self/mountinfo", "/proc/self/cgroup"].map(read);
     group_limit(&mounts, &memberships).map_or(machine, |group| group.min(machine))
 }

@@ -1,8 +1,15 @@
 //! Whole pages of anonymous memory.
 
 use std::ptr;
+use std::sync::LazyLock;
 
-pub const PAGE: usize = 4096;
+/// The kernel's page size, which on Arm may be 4, 16 or 64 KiB.
+pub fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions, and Linux always answers this one.
+    static SIZE: LazyLock<usize> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+    *SIZE
+}
 
 /// Maps fresh pages, and returns their address.
 pub fn map(len: usize) -> Option<usize> {

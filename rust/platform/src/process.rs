@@ -3,12 +3,12 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::pages::PAGE;
+use crate::pages::page_size;
 
 /// The process's resident size, or 0 where `/proc` is not mounted.
 pub fn resident_bytes() -> usize {
     let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * PAGE
+    statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * page_size()
 }
 
 /// The bytes that malloc has handed out, to anyone in the process.
@@ -44,11 +44,4 @@ pub fn thread_cpu_time() -> Duration {
 pub fn runnable_threads() -> Option<usize> {
     let load = fs::read_to_string("/proc/loadavg").ok()?;
     load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
-}
-
-/// The extensions that this processor has, by the kernel's names.
-pub fn processor_flags() -> Vec<String> {
-    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let flags = info.lines().find(|line| line.starts_with("flags")).unwrap_or_default();
-    flags.split_whitespace().map(String::from).collect()
 }
