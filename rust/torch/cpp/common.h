@@ -39,14 +39,10 @@ std::unique_ptr<T> own(T value) {
 
 inline std::string string(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
 
-inline Bytes bytes(std::string_view text) {
-  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
-}
+inline Bytes bytes(std::string_view text) { return {reinterpret_cast<const uint8_t*>(text.data()), text.size()}; }
 
 // A negative index is the CPU.
-inline c10::Device device(int8_t index) {
-  return index < 0 ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, index);
-}
+inline c10::Device device(int8_t index) { return index < 0 ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, index); }
 
 inline int8_t device_index(c10::Device device) {
   return device.is_cuda() ? std::max<int8_t>(device.index(), 0) : device.is_cpu() ? -1 : -2;

@@ -37,7 +37,9 @@ inline std::unique_ptr<Event> record_event(int8_t index) {
 }
 inline void await_event(const Event& event) { event.synchronize(); }
 
-inline std::unique_ptr<PinnedBuffer> pin(size_t bytes) { return own(at::getHostAllocator(c10::kCUDA)->allocate(bytes)); }
+inline std::unique_ptr<PinnedBuffer> pin(size_t bytes) {
+  return own(at::getHostAllocator(c10::kCUDA)->allocate(bytes));
+}
 inline size_t pinned_address(const PinnedBuffer& buffer) { return reinterpret_cast<size_t>(buffer.get()); }
 inline void empty_pinned_cache() { at::getHostAllocator(c10::kCUDA)->empty_cache(); }
 
@@ -60,17 +62,19 @@ struct AllocationReporter final : torch::profiler::impl::ProfilerStateBase {
 };
 
 inline std::unique_ptr<AllocationWatch> watch_allocations(AllocationHook hook) {
-  return std::make_unique<AllocationWatch>(c10::DebugInfoKind::PROFILER_STATE, std::make_shared<AllocationReporter>(hook));
+  return std::make_unique<AllocationWatch>(c10::DebugInfoKind::PROFILER_STATE,
+                                           std::make_shared<AllocationReporter>(hook));
 }
 
-
-inline size_t free_device_memory(int8_t index) { return c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(index).first; }
+inline size_t free_device_memory(int8_t index) {
+  return c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(index).first;
+}
 
 // Requested bytes now and at their peak, then allocated and reserved bytes.
 inline std::array<int64_t, 4> device_memory(int8_t index) {
   auto stats = c10::getDeviceAllocator(c10::kCUDA)->getDeviceStats(index);
-  return {stats.requested_bytes[0].current, stats.requested_bytes[0].peak,
-          stats.allocated_bytes[0].current, stats.reserved_bytes[0].current};
+  return {stats.requested_bytes[0].current, stats.requested_bytes[0].peak, stats.allocated_bytes[0].current,
+          stats.reserved_bytes[0].current};
 }
 inline void reset_device_peak(int8_t index) { c10::getDeviceAllocator(c10::kCUDA)->resetPeakStats(index); }
 inline void empty_device_caches() { c10::getDeviceAllocator(c10::kCUDA)->emptyCache(); }

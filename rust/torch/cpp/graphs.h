@@ -83,7 +83,9 @@ inline const GraphValue& add_output(const Node& node, const Type& type) {
 inline void replace_input(const Node& node, size_t index, const GraphValue& operand) {
   edit(node)->replaceInput(index, edit(operand));
 }
-inline void replace_uses(const GraphValue& operand, const GraphValue& with) { edit(operand)->replaceAllUsesWith(edit(with)); }
+inline void replace_uses(const GraphValue& operand, const GraphValue& with) {
+  edit(operand)->replaceAllUsesWith(edit(with));
+}
 inline void remove_inputs(const Node& node) { edit(node)->removeAllInputs(); }
 inline void destroy(Node* node) { node->destroy(); }
 

@@ -64,13 +64,20 @@ struct Namespace final : torch::jit::SugaredValue {
     auto meaning = Meaning::Unknown;
     auto detail = lookup(prefix + name, meaning);
     switch (meaning) {
-      case Meaning::Namespace: return std::make_shared<Namespace>(lookup, unit, globals, prefix + name + ".");
-      case Meaning::Constant: return std::make_shared<SimpleValue>(function.graph()->insertConstant(*detail));
-      case Meaning::Exception: return std::make_shared<ExceptionValue>(name);
-      case Meaning::Operator: return builtin(Symbol::fromQualString(detail->toStringRef()));
-      case Meaning::Functions: return std::make_shared<FunctionValue>(define(name, detail->toListRef()));
-      case Meaning::Refused: throw ErrorReport(where) << detail->toStringRef();
-      default: return nullptr;
+      case Meaning::Namespace:
+        return std::make_shared<Namespace>(lookup, unit, globals, prefix + name + ".");
+      case Meaning::Constant:
+        return std::make_shared<SimpleValue>(function.graph()->insertConstant(*detail));
+      case Meaning::Exception:
+        return std::make_shared<ExceptionValue>(name);
+      case Meaning::Operator:
+        return builtin(Symbol::fromQualString(detail->toStringRef()));
+      case Meaning::Functions:
+        return std::make_shared<FunctionValue>(define(name, detail->toListRef()));
+      case Meaning::Refused:
+        throw ErrorReport(where) << detail->toStringRef();
+      default:
+        return nullptr;
     }
   }
 

@@ -9,9 +9,8 @@
 namespace torchscope {
 
 // `body` reads its arguments from the top of the stack. It returns null and a message to fail.
-inline void register_operator(
-    rust::Str schema, bool is_pure, size_t id,
-    rust::Fn<std::unique_ptr<IValue>(size_t, const Values&, rust::String&)> body) {
+inline void register_operator(rust::Str schema, bool is_pure, size_t id,
+                              rust::Fn<std::unique_ptr<IValue>(size_t, const Values&, rust::String&)> body) {
   size_t arity = torch::jit::parseSchema(std::string(schema)).arguments().size();
   auto operation = [=](Values& stack) {
     rust::String error;
@@ -72,8 +71,7 @@ inline bool is_structured(const c10::FunctionSchema& schema) {
 using OperatorHandle = c10::OperatorHandle;
 
 inline std::unique_ptr<OperatorHandle> find_operator(rust::Str name, rust::Str overload) {
-  return own(c10::Dispatcher::singleton().findSchemaOrThrow(std::string(name).c_str(),
-                                                            std::string(overload).c_str()));
+  return own(c10::Dispatcher::singleton().findSchemaOrThrow(std::string(name).c_str(), std::string(overload).c_str()));
 }
 
 inline void call_operator(const OperatorHandle& handle, Values& stack) { handle.callBoxed(stack); }

@@ -15,7 +15,8 @@ struct Package {
 };
 
 inline std::unique_ptr<Package> load_package(Bytes path, rust::Str model, size_t instances, int8_t index) {
-  return std::unique_ptr<Package>(new Package{PackageLoader(string(path), std::string(model), false, instances, index)});
+  return std::unique_ptr<Package>(
+      new Package{PackageLoader(string(path), std::string(model), false, instances, index)});
 }
 
 // The structures of the inputs and of the outputs, as JSON.

@@ -13,7 +13,8 @@
 extern "C" {
 int omp_get_level();
 void omp_set_num_threads(int);
-int MKL_Set_Num_Threads_Local(int);
+// Null in a libtorch that has no MKL.
+[[gnu::weak]] int MKL_Set_Num_Threads_Local(int);
 }
 
 namespace torchscope {
@@ -34,9 +35,7 @@ struct Hooks final : c10::Allocator, c10::WarningHandler {
     return {data, data, &release, c10::Device(c10::kCPU)};
   }
   c10::DeleterFnPtr raw_deleter() const override { return &release; }
-  void copy_data(void* to, const void* from, size_t size) const override {
-    default_copy_data(to, from, size);
-  }
+  void copy_data(void* to, const void* from, size_t size) const override { default_copy_data(to, from, size); }
   void process(const c10::Warning& warning) override { warn(bytes(warning.msg())); }
 };
 
@@ -62,7 +61,7 @@ inline int32_t team_size() { return at::get_num_threads(); }
 // `at::set_num_threads` would change every thread's default, and empty oneDNN's caches.
 inline void set_team_size(int32_t threads) {
   omp_set_num_threads(threads);
-  MKL_Set_Num_Threads_Local(threads);
+  if (MKL_Set_Num_Threads_Local) MKL_Set_Num_Threads_Local(threads);
 }
 
 inline void set_autocast(int8_t index, int8_t dtype, bool is_on) {
@@ -72,8 +71,6 @@ inline void set_autocast(int8_t index, int8_t dtype, bool is_on) {
 
 inline bool in_parallel_region() { return omp_get_level() > 0; }
 
-inline void load_library(Bytes path) {
-  at::DynamicLibrary(string(path).c_str(), nullptr, /*leak_handle=*/true);
-}
+inline void load_library(Bytes path) { at::DynamicLibrary(string(path).c_str(), nullptr, /*leak_handle=*/true); }
 
 }  // namespace torchscope

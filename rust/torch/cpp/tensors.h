@@ -38,9 +38,7 @@ inline std::unique_ptr<RawTensor> wrapped_number(const IValue& number) {
 inline int64_t storage_offset(const RawTensor& tensor) { return tensor.storage_offset(); }
 
 inline std::unique_ptr<RawTensor> share(const RawTensor& tensor) { return own(tensor); }
-inline std::unique_ptr<RawTensor> alias(const RawTensor& tensor) {
-  return own(tensor.variable_data());
-}
+inline std::unique_ptr<RawTensor> alias(const RawTensor& tensor) { return own(tensor.variable_data()); }
 inline void set_data(const RawTensor& tensor, const RawTensor& data) { tensor.set_data(data); }
 
 inline Sizes sizes(const RawTensor& tensor) { return {tensor.sizes().data(), tensor.sizes().size()}; }
@@ -54,8 +52,7 @@ inline size_t tensor_identity(const RawTensor& tensor) {
 }
 
 inline bool is_strided(const RawTensor& tensor) {
-  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
-         !tensor.is_meta();
+  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized() && !tensor.is_meta();
 }
 // Whether the memory holds the values themselves, with no operation left pending on them.
 inline bool is_resolved(const RawTensor& tensor) {

@@ -12,7 +12,21 @@
 namespace torchscope {
 
 enum class Tag : uint8_t {
-  None, Tensor, Bool, Int, Double, Complex, String, List, Tuple, Dict, Device, Enum, Object, Future, Other
+  None,
+  Tensor,
+  Bool,
+  Int,
+  Double,
+  Complex,
+  String,
+  List,
+  Tuple,
+  Dict,
+  Device,
+  Enum,
+  Object,
+  Future,
+  Other
 };
 
 inline Tag tag(const IValue& value) {
@@ -42,9 +56,7 @@ inline Owned from_bool(bool value) { return own<IValue>(value); }
 inline Owned from_int(int64_t value) { return own<IValue>(value); }
 inline Owned from_ints(Sizes values) { return own<IValue>(c10::IntArrayRef(values.data(), values.size())); }
 inline Owned from_double(double value) { return own<IValue>(value); }
-inline Owned from_complex(double real, double imaginary) {
-  return own<IValue>(c10::complex<double>(real, imaginary));
-}
+inline Owned from_complex(double real, double imaginary) { return own<IValue>(c10::complex<double>(real, imaginary)); }
 inline Owned from_string(Bytes text) { return own<IValue>(string(text)); }
 inline Owned from_device(int8_t index) { return own<IValue>(device(index)); }
 

@@ -14,6 +14,4 @@ at::Tensor double_in_parallel(const at::Tensor& x) {
 
 }  // namespace
 
-TORCH_LIBRARY(testops, library) {
-  library.def("double_in_parallel(Tensor x) -> Tensor", &double_in_parallel);
-}
+TORCH_LIBRARY(testops, library) { library.def("double_in_parallel(Tensor x) -> Tensor", &double_in_parallel); }
