@@ -22,12 +22,12 @@ use std::collections::HashSet;
 
 use torchscope_kernels::Precision;
 use torchscope_torch::{
-    Device, Function, Graph, Module, Primitive, RETYPE, Result, Value, intercept_operators,
+    Device, Function, Graph, Module, Primitive, RETYPE, Result, intercept_operators,
     register_primitives,
 };
 
 use crate::footprint::Footprint;
-use crate::plan::{self, PackedWeights, Plan, RUN_PLAN};
+use crate::plan::{self, GpuLayers, PackedWeights, Plan, RUN_PLAN};
 pub(crate) use devices::SavedOn;
 pub(crate) use effects::Effects;
 pub(crate) use nesting::end_call;
@@ -120,23 +120,21 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         }
     }
     let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
-    let packed = if settings.optimize && is_understood && !settings.device.is_cuda() {
-        optimize(module, &mut methods, &constants, settings.precision)?
-    } else {
-        PackedWeights::default()
-    };
-
     let mut footprint = Footprint::default();
     constants.iter().for_each(|constant| footprint.add_value(constant));
+    let packed = match settings.optimize && is_understood {
+        true => optimize(module, &mut methods, &mut footprint, settings)?,
+        false => PackedWeights::default(),
+    };
     Ok(Program { methods, constants: footprint, packed })
 }
 
-/// Hands each method's regions to plans.
+/// Hands each method's regions to plans. `constants` gains the copies of weights that a GPU's layers hold.
 fn optimize(
     module: &Module,
     methods: &mut [(&Function, Prepared)],
-    constants: &[Value],
-    precision: Precision,
+    constants: &mut Footprint,
+    Settings { precision, device, .. }: Settings,
 ) -> Result<PackedWeights> {
     let Some(context) = plan::context(1) else { return Ok(PackedWeights::default()) };
     let (root, effects) = (module.object(), || methods.iter().map(|(_, method)| &method.effects));
@@ -144,25 +142,53 @@ fn optimize(
     let is_constant = !effects().any(|effects| effects.writes_tensors);
     let mut exposed = Footprint::default();
     if effects().any(|effects| effects.calls_out) {
-        constants.iter().for_each(|constant| exposed.add_value(constant));
+        exposed.merge(constants);
     }
 
     let mut regions = Vec::new();
     for (function, Prepared { graph, .. }) in methods.iter_mut() {
         freeze::scalars(graph, &root, &assigned)?;
         patterns::simplify(graph)?;
-        regions.push(regions::extract(graph, function.name(), &root, &assigned, is_constant)?);
+        regions.push(regions::extract(
+            graph,
+            function.name(),
+            &root,
+            &assigned,
+            is_constant,
+            device,
+        )?);
         freeze::add_exposed(graph, &root, &assigned, &mut exposed)?;
     }
     let mut all: Vec<_> = regions.iter_mut().flatten().collect();
-    if is_constant {
-        plan::fold_constants(&mut all, &exposed, &context)?;
-    }
-    let packed = PackedWeights::take_over(&mut all, &exposed, precision, &context)?;
+    let writable =
+        is_constant.then(|| plan::writable_by_callers(&all, &exposed, &context)).transpose()?;
+    let (packed, mut on_gpu) = if plans_for_gpu(device) {
+        (PackedWeights::default(), Some(GpuLayers::new(precision, writable)))
+    } else {
+        writable
+            .iter()
+            .try_for_each(|writable| plan::fold_constants(&mut all, writable, &context))?;
+        (PackedWeights::take_over(&mut all, &exposed, precision, &context)?, None)
+    };
     for ((_, method), regions) in methods.iter_mut().zip(regions) {
-        let plans = regions.into_iter().map(|region| Plan::new(region, is_constant, &context));
-        method.plans = plans.collect::<Result<_>>()?;
+        for region in regions {
+            let mut plan = Plan::new(region, is_constant, &context)?;
+            on_gpu.iter_mut().try_for_each(|layers| plan.prepare_for_gpu(layers, &context))?;
+            method.plans.push(plan);
+        }
         method.opening = Opening::of(&method.graph);
     }
+    on_gpu.iter().for_each(|layers| constants.merge(&layers.footprint()));
     Ok(packed)
+}
+
+#[cfg(not(test))]
+fn plans_for_gpu(device: Device) -> bool {
+    device.is_cuda()
+}
+
+/// Tests run the same steps on the CPU, where only cuDNN's own operators are missing.
+#[cfg(test)]
+fn plans_for_gpu(device: Device) -> bool {
+    device.is_cuda() || plan::tests::AS_ON_A_GPU.get()
 }

@@ -9,6 +9,8 @@ mod call;
 mod context;
 mod folding;
 mod formats;
+mod gpu;
+mod image;
 mod item;
 mod layout;
 mod operators;
@@ -17,7 +19,7 @@ pub mod profile;
 mod region;
 mod step;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod weight;
 
 use std::cell::Cell;
@@ -33,7 +35,8 @@ use batch::Batch;
 pub(crate) use batch::Member;
 use call::Frame;
 pub(crate) use context::context;
-pub(crate) use folding::fold_constants;
+pub(crate) use folding::{fold_constants, writable_by_callers};
+pub(crate) use gpu::GpuLayers;
 use item::Item;
 pub(crate) use operators::names;
 pub(crate) use packing::PackedWeights;
@@ -119,6 +122,11 @@ impl Plan {
             shared_steps,
             outputs: graph.outputs,
         })
+    }
+
+    pub fn prepare_for_gpu(&mut self, layers: &mut GpuLayers, context: &Context) -> Result<()> {
+        let frame = Frame::new(&self.constants, context);
+        self.steps.iter_mut().try_for_each(|step| step.prepare_for_gpu(&frame, layers))
     }
 
     /// Replaces the whole stack with the outputs. `positions` says where on it the inputs are.

@@ -26,6 +26,7 @@ pub use error::{ByteSize, CUDA_OUT_OF_MEMORY, Error, Kind, Result};
 pub use graph::{Executable, Graph};
 pub use intercept::{Arguments, Interceptor, intercept_operators};
 pub use module::{Archive, Global, Globals, Module};
+pub use operations::MemoryFormat;
 pub use operator::{Operator, Primitive, RETYPE, Variadic, register_primitives};
 pub use options::{DType, Device};
 pub use package::Runner;

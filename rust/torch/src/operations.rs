@@ -5,8 +5,12 @@
 
 use crate::{DType, Device, Operator, Result, Tensor, Value};
 
-/// libtorch's code for that memory format.
-const ROW_MAJOR: i64 = 0;
+/// With libtorch's codes.
+#[derive(Clone, Copy)]
+pub enum MemoryFormat {
+    RowMajor = 0,
+    ChannelsLast = 2,
+}
 
 impl Tensor {
     /// A copy with a storage of its own.
@@ -21,7 +25,29 @@ impl Tensor {
         if !self.is_strided() {
             return Ok(self.clone());
         }
-        CONTIGUOUS.tensor([self.into(), ROW_MAJOR.into()])
+        CONTIGUOUS.tensor([self.into(), (MemoryFormat::RowMajor as i64).into()])
+    }
+
+    /// The same values in this dtype and format, or this tensor if it has them.
+    pub fn converted(&self, dtype: DType, format: MemoryFormat) -> Result<Self> {
+        self.convert(dtype, format, false)
+    }
+
+    /// The same, but always with a storage of its own, and the format's usual strides.
+    pub fn copied_as(&self, dtype: DType, format: MemoryFormat) -> Result<Self> {
+        self.convert(dtype, format, true)
+    }
+
+    fn convert(&self, dtype: DType, format: MemoryFormat, copy: bool) -> Result<Self> {
+        static TO: Operator = Operator::new("aten::to.dtype");
+        let (dtype, non_blocking) = (i64::from(dtype.0), false);
+        TO.tensor([
+            self.into(),
+            dtype.into(),
+            non_blocking.into(),
+            copy.into(),
+            (format as i64).into(),
+        ])
     }
 
     /// The same values on another device, or this tensor if it is there.
@@ -81,6 +107,16 @@ impl Tensor {
         let parts = filled.map(Self::least_and_most).collect::<Result<Vec<_>>>()?;
         let Some(all) = joined(&parts)? else { return Ok(Vec::new()) };
         Self::from(all.f_to_device(tch::Device::Cpu)?.f_to_kind(tch::Kind::Double)?).to_vec()
+    }
+
+    /// The largest magnitude in each tensor, or infinity for one with NaN. None is empty. It waits for a
+    /// GPU once.
+    pub fn largest_magnitudes(tensors: &[Self]) -> Result<Vec<f64>> {
+        let largest = |pair: &[f64]| match pair[0].is_nan() {
+            true => f64::INFINITY,
+            false => pair[0].abs().max(pair[1].abs()),
+        };
+        Ok(Self::extremes_of_reals(tensors)?.chunks(2).map(largest).collect())
     }
 
     fn least_and_most(&self) -> Result<tch::Tensor> {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use torchscope_graph::{self as ours, Argument, Value as Slot};
 use torchscope_torch::{
-    Block, Callable, Graph, GraphValue, IValue, Node, Result, Stack, Tag, Tensor, TypeKind, Value,
+    Block, Callable, Device, Graph, GraphValue, IValue, Node, Result, Stack, Tag, Tensor, TypeKind,
+    Value,
 };
 
+use super::checkpoints::CHECKPOINT;
 use super::freeze;
 use super::patterns::called_code;
 use super::purity::{given_to, is_only_read, only_reads, operator_in_region};
@@ -21,9 +23,11 @@ pub(super) fn extract(
     root: &IValue,
     assigned: &HashSet<String>,
     is_constant: bool,
+    device: Device,
 ) -> Result<Vec<Region>> {
     let tensors = freeze::tensors(graph, root, assigned)?;
-    let mut extraction = Extraction { graph, method, tensors, is_constant, regions: Vec::new() };
+    let mut extraction =
+        Extraction { graph, method, tensors, is_constant, device, regions: Vec::new() };
     extraction.search(graph.body())?;
     let regions = extraction.regions;
     graph.sweep()?;
@@ -36,6 +40,7 @@ struct Extraction<'g> {
     /// The attributes that are always the same tensor.
     tensors: HashMap<&'g GraphValue, Tensor>,
     is_constant: bool,
+    device: Device,
     regions: Vec<Region>,
 }
 
@@ -44,6 +49,8 @@ struct Extraction<'g> {
 struct Members<'g> {
     in_order: Vec<(&'g Node, &'g str)>,
     all: HashSet<&'g Node>,
+    /// Those among them on a GPU, where a plan has its own after each step.
+    checkpoints: Vec<&'g Node>,
 }
 
 /// A region that is being built.
@@ -57,12 +64,14 @@ struct Import<'g> {
 impl<'g> Extraction<'g> {
     fn search(&mut self, block: &'g Block) -> Result<()> {
         let mut members = Members::default();
-        for node in block.exit().followers().collect::<Vec<_>>() {
+        for node in block.nodes().collect::<Vec<_>>() {
             // These depend on no member, so the region can come after them.
             if matches!(node.kind(), "prim::Constant" | "prim::GetAttr") || is_literal(node) {
                 continue;
             }
-            if let Some(operator) = operator_in_region(node, &members.all) {
+            if node.kind() == CHECKPOINT.kind() && self.device.is_cuda() {
+                members.checkpoints.push(node);
+            } else if let Some(operator) = operator_in_region(node, &members.all) {
                 members.in_order.push((node, operator));
                 members.all.insert(node);
                 members.all.extend(node.blocks().flat_map(Block::own_nodes));
@@ -99,6 +108,7 @@ impl<'g> Extraction<'g> {
             output.replace_uses(node.add_output(output.type_of())?)?;
         }
         members.in_order.iter().for_each(|(node, _)| self.graph.remove(node));
+        members.checkpoints.iter().for_each(|node| self.graph.remove(node));
         self.regions.push(region);
         Ok(())
     }

@@ -28,6 +28,8 @@ pub(super) struct Frame<'p> {
     pub sums: Cell<Option<Sums>>,
     /// Each step is timed, for a profile or for the log.
     pub is_watched: bool,
+    /// How often this run has waited for a GPU to learn the size of its values.
+    pub measurements: Cell<usize>,
 }
 
 /// Where one call's rows are among those of a batch.
@@ -46,6 +48,7 @@ impl<'p> Frame<'p> {
             failure: Cell::new(None),
             sums: Cell::new(None),
             is_watched: false,
+            measurements: Cell::new(0),
         }
     }
 

@@ -18,19 +18,29 @@ use crate::footprint::Footprint;
 /// What is computed may take as much memory as the region's tensors, and this much more.
 const SPARE_BYTES: usize = 1 << 20;
 
-/// For a model that never writes to its own tensors. `exposed` is what it can reach outside its regions.
-pub(crate) fn fold_constants(
-    regions: &mut [&mut Region],
+/// What a caller can write to, through a result that shares it. `exposed` is what the model can reach
+/// outside its regions.
+pub(crate) fn writable_by_callers(
+    regions: &[&mut Region],
     exposed: &Footprint,
     context: &Context,
-) -> Result<()> {
-    // A caller can write to a weight that a result shares.
+) -> Result<Footprint> {
     let mut shared = exposed.clone();
-    let seen: Vec<_> = regions.iter().map(|region| region.seen_from_outside()).collect();
-    for (region, seen) in regions.iter().zip(&seen) {
-        shared.merge(&region.footprint_of(seen.iter().copied(), context)?);
+    for region in regions {
+        shared.merge(&region.footprint_of(region.seen_from_outside().into_iter(), context)?);
     }
-    regions.iter_mut().zip(&seen).try_for_each(|(region, seen)| region.fold(seen, &shared, context))
+    Ok(shared)
+}
+
+/// For a model that never writes to its own tensors.
+pub(crate) fn fold_constants(
+    regions: &mut [&mut Region],
+    writable: &Footprint,
+    context: &Context,
+) -> Result<()> {
+    regions
+        .iter_mut()
+        .try_for_each(|region| region.fold(&region.seen_from_outside(), writable, context))
 }
 
 impl Region {

@@ -7,6 +7,7 @@ use torchscope_kernels::Context;
 use torchscope_torch::{DType, IValue, Result, Stack, Tag, Tensor, Type, Value};
 
 use super::array::Array;
+use super::image::Image;
 use super::weight::PackedWeight;
 
 /// A longer list is left to libtorch, whose lists count against the call's limits.
@@ -25,6 +26,7 @@ pub(super) enum Item {
     /// A number that stands for a tensor, as in an exported `x + 1`.
     WrappedNumber(Value),
     Weight(Arc<PackedWeight>),
+    Image(Arc<Image>),
     Other(Value),
 }
 
@@ -58,6 +60,7 @@ impl Item {
             }
             Self::WrappedNumber(number) => Tensor::wrapped_number(number)?.into(),
             Self::Weight(weight) => weight.lend(context)?.into(),
+            Self::Image(image) => image.to_tensor()?.into(),
             Self::Other(value) => value.clone(),
         })
     }
@@ -65,6 +68,13 @@ impl Item {
     pub fn as_array(&self) -> Option<&Array> {
         match self {
             Self::Array(array) => Some(array),
+            _ => None,
+        }
+    }
+
+    pub fn as_image(&self) -> Option<&Image> {
+        match self {
+            Self::Image(image) => Some(image),
             _ => None,
         }
     }

@@ -114,7 +114,10 @@ impl Shape {
             Item::Array(array) => floats(array.sizes()),
             Item::Weight(weight) => floats(&weight.layout.sizes),
             _ => {
-                let tensor = item.as_other()?.as_tensor()?;
+                let tensor = item
+                    .as_image()
+                    .map(|own| own.actual.clone())
+                    .or_else(|| item.as_other()?.as_tensor())?;
                 Self {
                     sizes: tensor.sizes().ok()?.iter().map(|&size| size as usize).collect(),
                     dtype: tensor.dtype(),

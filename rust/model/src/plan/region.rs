@@ -95,7 +95,11 @@ fn describe(value: &Value) -> Constant {
         Tag::List => value.as_ints().filter(|numbers| !numbers.is_empty()).map(Constant::Ints),
         Tag::Tensor => value
             .as_tensor()
-            .and_then(|tensor| Some(Constant::Tensor { rank: tensor.host_geometry()?.0.len() })),
+            .filter(|tensor| {
+                tensor.host_geometry().is_some()
+                    || (tensor.device().is_cuda() && tensor.is_strided())
+            })
+            .map(|tensor| Constant::Tensor { rank: tensor.dim() }),
         _ => None,
     };
     known.unwrap_or(Constant::Other)

@@ -9,14 +9,17 @@ use torchscope_torch::{Callable, Result, bail};
 
 use super::array::stopped;
 use super::call::{Call, Frame};
+use super::gpu::{GpuKernel, GpuLayers, on_images};
 use super::item::Item;
 use super::operators::Kernel;
 use super::profile::{self, Runner};
 use super::region::Original;
+use crate::cuda;
 
 pub(super) struct Step {
     node: Node,
     kernel: Option<Kernel>,
+    gpu_kernel: Option<GpuKernel>,
     /// A fused node has its parts to fall back on, and any other has libtorch's operator.
     parts: Vec<Step>,
     original: Option<Arc<Callable>>,
@@ -40,6 +43,7 @@ impl Step {
             Self {
                 node: node.clone(),
                 kernel: Kernel::of(graph, node),
+                gpu_kernel: None,
                 parts: Self::all_of(graph, &node.parts, &outlives_parts, originals),
                 original: node
                     .parts
@@ -50,6 +54,14 @@ impl Step {
             }
         };
         nodes.iter().zip(last_uses(nodes, is_kept)).map(step).collect()
+    }
+
+    /// Gives the step a kernel for the GPU, or else each of its parts that can have one. `frame` has only constants.
+    pub fn prepare_for_gpu(&mut self, frame: &Frame, layers: &mut GpuLayers) -> Result<()> {
+        self.gpu_kernel = layers.prepare(Call { node: &self.node, frame, original: None })?;
+        self.kernel.take_if(|kernel| kernel.computes());
+        let mut parts = self.parts.iter_mut().filter(|_| self.gpu_kernel.is_none());
+        parts.try_for_each(|part| part.prepare_for_gpu(frame, layers))
     }
 
     /// The linear layer that the step is, or starts with.
@@ -64,10 +76,15 @@ impl Step {
     pub fn run(&self, frame: &mut Frame) -> Result<()> {
         let start = frame.is_watched.then(Instant::now);
         let call = Call { node: &self.node, frame, original: self.original.as_deref() };
-        let runner = match self.kernel.as_ref().and_then(|kernel| kernel.run(call)) {
+        let on_gpu = || self.gpu_kernel.as_ref()?.run(call);
+        let runner = match self.kernel.as_ref().map_or_else(on_gpu, |kernel| kernel.run(call)) {
             Some(result) => self.keep(frame, result).map(|()| Runner::Kernel)?,
             None => self.fall_back(frame)?,
         };
+        // On a GPU, a step that has kept its kernel only does bookkeeping.
+        if self.kernel.is_none() && runner != Runner::Parts {
+            cuda::checkpoint()?;
+        }
         if let Some(start) = start {
             self.report(frame, runner, start.elapsed());
         }
@@ -97,6 +114,9 @@ impl Step {
             return self.parts.iter().try_for_each(|part| part.run(frame)).map(|()| Runner::Parts);
         }
         let call = Call { node: &self.node, frame, original: self.original.as_deref() };
+        if let Some(result) = on_images(call) {
+            return self.keep(frame, result?).map(|()| Runner::LibtorchForLackOfKernel);
+        }
         let mut results = call.run_original(None)?;
         for slot in self.node.outputs.iter().rev() {
             frame.variables[slot.0] = results.pop().map(Item::from);

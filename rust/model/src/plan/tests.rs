@@ -1,9 +1,11 @@
 //! Runs plans beside libtorch, and reads from the log which kernels ran.
 
 mod fusions;
+mod gpu;
 mod operators;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::path::Path;
 
 use log::{LevelFilter, Log, Metadata, Record};
 use torchscope_torch::{Device, Result, Stack, Tensor, Value};
@@ -11,6 +13,8 @@ use torchscope_torch::{Device, Result, Stack, Tensor, Value};
 use crate::{Model, ModelOptions, Origin, Precision};
 
 thread_local!(static STEPS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+thread_local!(pub static AS_ON_A_GPU: Cell<bool> = const { Cell::new(false) });
 
 struct StepLog;
 
@@ -39,6 +43,13 @@ fn load(origin: &Origin, optimize: bool) -> Model {
         concurrent_calls: 1,
     };
     Model::load("test", origin, options).value.unwrap()
+}
+
+fn fixture(file: &str) -> Origin {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().find_map(|folder| {
+        Some(folder.join("tests/fixtures/models").join(file)).filter(|path| path.exists())
+    });
+    Origin::File(path.unwrap())
 }
 
 /// Also returns the steps that ran on kernels, such as `conv2d+relu`.

@@ -1,15 +1,10 @@
 //! Each fusion happens in the files that PyTorch writes.
 
-use std::path::Path;
-
 use super::*;
 
 /// The steps that run on kernels for a file among the fixtures. A shape that starts with 0 is of tokens.
 fn steps_of(file: &str, shapes: &[&[i64]]) -> Vec<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().find_map(|folder| {
-        Some(folder.join("tests/fixtures/models").join(file)).filter(|path| path.exists())
-    });
-    let model = load(&Origin::File(path.unwrap()), true);
+    let model = load(&fixture(file), true);
     let input = |shape: &&[i64]| match shape {
         [0, sizes @ ..] => tch::Tensor::ones(sizes, (tch::Kind::Int64, tch::Device::Cpu)).into(),
         sizes => random(&mut fastrand::Rng::with_seed(0), sizes),

@@ -112,7 +112,7 @@ fn structure(results: &[Tensor], inputs: &[Tensor]) -> Vec<String> {
     results.iter().map(describe).collect()
 }
 
-fn compare(
+pub(super) fn compare(
     plan: &Model,
     plain: &Model,
     inputs: &[Tensor],

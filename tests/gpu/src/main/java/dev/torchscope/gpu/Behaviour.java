@@ -14,6 +14,7 @@ import dev.torchscope.ScopeOptions;
 import dev.torchscope.Tensor;
 import dev.torchscope.TensorScope;
 import dev.torchscope.TorchModel;
+import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Threads;
@@ -22,10 +23,19 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.stream.LongStream;
 import java.util.stream.Stream;
 
 /** Results, figures and errors on a device. */
 final class Behaviour {
+  private static final String COUNT_UP =
+      """
+      def forward(self, x, turns: int):
+          for _ in range(turns):
+              x = x + 1
+          return x
+      """;
+
   private final Device device;
   private final ModelOptions options;
 
@@ -173,15 +183,30 @@ final class Behaviour {
     }
   }
 
+  /** Each future gets its own result, and cancelling one that would never end frees its worker. */
+  void asynchronousCalls() throws InterruptedException {
+    try (TorchModel model = TorchModel.compile(COUNT_UP, options);
+        TensorScope scope = TensorScope.open()) {
+      var endless =
+          Stream.generate(() -> model.forwardAsync(scope, scope.scalar(0L), Long.MAX_VALUE))
+              .limit(8)
+              .toList();
+      var results =
+          LongStream.range(0, 200)
+              .mapToObj(start -> model.forwardAsync(scope, scope.scalar(start), 50))
+              .toList();
+      endless.forEach(call -> assertThat(call.cancel(true)).isTrue());
+      for (int start = 0; start < results.size(); start++) {
+        Tensor result = results.get(start).join().asTensor();
+        assertThat(result.device()).isEqualTo(device);
+        assertThat(result.toLongArray()).containsExactly(start + 50);
+      }
+      Balanced.await(() -> model.metrics().running() + model.metrics().queued() == 0);
+    }
+  }
+
   void timeout() {
-    String source =
-        """
-        def forward(self, x, turns: int):
-            for _ in range(turns):
-                x = x + 1
-            return x
-        """;
-    try (TorchModel model = TorchModel.compile(source, options);
+    try (TorchModel model = TorchModel.compile(COUNT_UP, options);
         TensorScope scope = TensorScope.open();
         TensorScope brief =
             scope.child(ScopeOptions.defaults().withTimeout(Duration.ofMillis(300)))) {

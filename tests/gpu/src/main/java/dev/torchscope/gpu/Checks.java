@@ -47,6 +47,7 @@ final class Checks {
     checks.put("pinned pool", loads::pinnedPool);
     checks.put("shared state", isolation::sharedState);
     checks.put("concurrent results", behaviour::concurrentResults);
+    checks.put("asynchronous calls", behaviour::asynchronousCalls);
     checks.put("timeout", behaviour::timeout);
     checks.put("overload", loads::overload);
     checks.put("overrun", isolation::overrun);

@@ -89,7 +89,7 @@ final class Layers {
     }
   }
 
-  /** A layer's weight comes back exactly, or within bfloat16's rounding, and is held once. */
+  /** A layer's weight comes back exactly, and a GPU's prepared copy of it is counted. */
   void weights() {
     String[] block = {
       "y = torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1])",
@@ -104,8 +104,10 @@ final class Layers {
       Tensor unfolded = folded.attribute(scope, "filters0").asTensor();
       assertThat(unfolded.device()).isEqualTo(device);
       Case.assertClose(unfolded, original, 0);
-      Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 1.0 / 256);
-      assertThat(folded.bytes()).isEqualTo(stock.bytes());
+      Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 0);
+      long copied = device.isCuda() ? 16 * 16 * 3 * 3 + 16 : 0;
+      assertThat(folded.bytes() - stock.bytes()).isEqualTo(4 * copied);
+      assertThat(rounded.bytes() - stock.bytes()).isEqualTo(2 * copied);
     }
   }
 
@@ -136,6 +138,8 @@ final class Layers {
       "dirt = torch.isnan(torch.sum(torch.div(torch.zeros_like(torch.repeat(x, [8, 1, 1, 1])),"
           + " 0.)))",
       "y = torch.relu(torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1]))",
+      "y = torch.relu(torch.conv2d(y, self.pointwise, self.bias2))",
+      "y = torch.relu(torch.conv2d(y, self.depthwise, self.bias3, [1, 1], [1, 1], [1, 1], 16))",
       "return (dirt, torch.relu(torch.conv2d(y, self.filters1, self.bias1, [1, 1], [1, 1])))"
     };
     for (ModelOptions options : List.of(auto, bfloat16)) {
@@ -178,9 +182,6 @@ final class Layers {
                 Case.TOLERANCE);
           }
         }
-      }
-      if (device.isCuda()) {
-        return;
       }
       // Written out, it would hold the scores twice.
       try (TensorScope scope = TensorScope.open()) {
