@@ -6,11 +6,12 @@ plugins {
 // Downloads that outlive a checkout.
 extra["cache"] = File(System.getenv("XDG_CACHE_HOME") ?: "${System.getProperty("user.home")}/.cache", "torchscope")
 
-listOf("native", "python", "java", "publishing", "summary").forEach { apply(from = "gradle/$it.gradle.kts") }
+listOf("native", "python", "java", "linters", "publishing", "summary").forEach { apply(from = "gradle/$it.gradle.kts") }
 
+val host = (gradle.extra["processors"] as List<*>).first()
 val dist = tasks.register<Sync>("dist") {
     description = "Puts the jars that a program needs in build/dist/."
-    from(listOf(":torchscope", ":torchscope-cpu").map { project(it).tasks.named("jar") })
+    from(listOf("", "-cpu", "-libtorch-linux-$host").map { project(":torchscope$it").tasks.named("jar") })
     into(layout.buildDirectory.dir("dist"))
 }
 
@@ -39,6 +40,13 @@ tasks.register<Exec>("consumers") {
     argumentProviders.add(CommandLineArgumentProvider { listOf(sbtLauncher.singleFile.path) + only })
 }
 
+val checkBundles = tasks.register<Exec>("checkBundles") {
+    description = "Signs the artifacts with a throwaway key, and checks them against Maven Central's rules."
+    dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
+    commandLine("tests/publishing/run")
+}
+tasks.named("consumers") { finalizedBy(checkBundles) }
+
 // The kit is for another libtorch, so it is a build of its own, after which the jars are of that version.
 val gpuKit = tasks.register<Exec>("gpuKit") {
     description = "Builds build/gpu-kit/, for a host that has PyTorch 2.11.0 and nothing else."
@@ -49,5 +57,6 @@ tasks.register<Exec>("gpuKitOnCpu") {
     description = "Builds the GPU kit, and runs it on the CPU."
     dependsOn(gpuKit)
     commandLine("build/gpu-kit/run", "--device", "cpu", "--results", "build/gpu-kit-results.txt")
-    environment("TORCHSCOPE_LIBTORCH", (project.extra["cache"] as File).resolve("libtorch-2.11.0"))
+    val libtorch = "libtorch-2.11.0-${project.property("libtorchRevision")}-$host"
+    environment("TORCHSCOPE_LIBTORCH", (project.extra["cache"] as File).resolve(libtorch))
 }

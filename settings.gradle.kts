@@ -18,3 +18,18 @@ mapOf(
     include(name)
     project(":$name").projectDir = file(folder)
 }
+
+// This machine's processor comes first. On x86-64, Arm's libraries are cross-built.
+val processors = if (System.getProperty("os.arch") == "aarch64") listOf("aarch64") else listOf("x86_64", "aarch64")
+gradle.extra["processors"] = processors
+processors.forEach {
+    include("torchscope-libtorch-linux-$it")
+    project(":torchscope-libtorch-linux-$it").apply {
+        projectDir = file("java/libtorch/$it")
+        buildFileName = "../build.gradle.kts"
+    }
+}
+if (processors.size > 1) {
+    include("arm")
+    project(":arm").projectDir = file("tests/arm")
+}

@@ -4,58 +4,33 @@ import java.security.DigestInputStream
 import java.security.MessageDigest
 import java.util.HexFormat
 
+val cache = extra["cache"] as File
 val libtorchVersion = property("libtorch") as String
 val pins = file("gradle/libtorch/$libtorchVersion.txt")
-val libtorch = (extra["cache"] as File).resolve("libtorch-$libtorchVersion")
-extra["libtorchHome"] = libtorch
+val libtorchRelease = "$libtorchVersion-${property("libtorchRevision")}"
+extra["libtorchRelease"] = libtorchRelease
 
-fun run(vararg command: Any): String {
-    val process = ProcessBuilder(command.map { it.toString() }).redirectErrorStream(true).start()
-    val output = process.inputReader().readText()
-    check(process.waitFor() == 0) { "${command.joinToString(" ")} failed:\n$output" }
-    return output
-}
+val processors = (gradle.extra["processors"] as List<*>).map { "$it" }
+val host = processors.first()
+fun libtorch(processor: String) = cache.resolve("libtorch-$libtorchRelease-$processor")
+processors.forEach { extra["libtorch-$it"] = libtorch(it) }
+extra["libtorchHome"] = libtorch(host)
 
-val fetchLibtorch = tasks.register("fetchLibtorch") {
-    description = "Takes libtorch's headers and CPU libraries out of PyTorch's own wheels."
-    val done = libtorch.resolve("build-version")
-    onlyIf { !done.exists() }
-    doLast {
-        run(
-            "python3", "-m", "pip", "download", "--no-deps", "--require-hashes", "-r", pins, "-d", temporaryDir,
-            "--only-binary=:all:", "--python-version=3.12", "--platform=manylinux_2_28_x86_64",
-            "--platform=manylinux_2_25_x86_64", "--platform=manylinux2014_x86_64",
-        )
-        val wheels = temporaryDir.listFiles()!!.associateBy({ it.name.substringBefore('-') }, ::zipTree)
-        val libraries = listOf("libc10.so", "libtorch_cpu.so", "libgomp.so.1", "libcudart.so.*", "libcupti.so.*")
-        sync {
-            into(libtorch)
-            includeEmptyDirs = false
-            wheels.forEach { (name, wheel) ->
-                from(wheel) {
-                    include("torch/include/**", "*.dist-info/licenses/**", "*.dist-info/License.txt")
-                    include(libraries.map { "**/lib/$it" })
-                    eachFile {
-                        path = when {
-                            path.startsWith("torch/include/") -> path.removePrefix("torch/")
-                            ".dist-info/" in path -> "licenses/$name/" + path.substringAfter("-info/").removePrefix("licenses/")
-                            else -> "lib/${this.name}"
-                        }
-                    }
-                }
-            }
-        }
-        delete(temporaryDir)
-        val lib = libtorch.resolve("lib")
-        run("strip", "--strip-all", lib.resolve("libtorch_cpu.so"))
-        // The wheel's libtorch.so pulls in all of CUDA. This one pulls in the CPU libraries alone.
-        run(
-            "g++", "-shared", "-x", "c++", "/dev/null", "-o", lib.resolve("libtorch.so"), "-L$lib",
-            "-Wl,-soname,libtorch.so,-rpath,\$ORIGIN,--no-as-needed", "-ltorch_cpu",
-        )
-        done.writeText(libtorchVersion)
+val withTools = file("gradle/with-tools").path
+val patchelf = "patchelf=0.19"
+val crossTools = "gxx_impl_linux-aarch64=15.2 sysroot_linux-aarch64=2.28 qemu-execve-aarch64=10.2"
+val crossPrefix = "aarch64-conda-linux-gnu-"
+extra["crossTools"] = crossTools
+
+processors.forEach { processor ->
+    tasks.register<Exec>("fetchLibtorch-$processor") {
+        onlyIf { !libtorch(processor).resolve("build-version").exists() }
+        val cross = if (processor == host) emptyList() else listOf(withTools, crossTools)
+        val assemble = listOf("gradle/libtorch/assemble", libtorchVersion, processor, libtorch(processor))
+        commandLine(cross + listOf(withTools, patchelf) + assemble + if (processor == host) "" else crossPrefix)
     }
 }
+tasks.register("fetchLibtorch") { dependsOn("fetchLibtorch-$host") }
 
 // Cargo.toml names the default tch. Another is built from a copy of the sources that names that one.
 val tch = pins.readLines().first().removePrefix("# tch ")
@@ -71,57 +46,119 @@ val copyWorkspace = tasks.register<Sync>("copyWorkspace") {
 }
 
 // Everything uses the release profile, so that tch's C++ is compiled once.
-fun cargo(name: String, vararg arguments: String) = tasks.register<Exec>(name) {
-    dependsOn(fetchLibtorch, copyWorkspace)
+fun cargo(name: String, vararg arguments: String, processor: String = host) = tasks.register<Exec>(name) {
+    dependsOn("fetchLibtorch-$processor", copyWorkspace)
     workingDir = workspace
     commandLine(listOf("cargo", *arguments).filter { isDefault || it != "--locked" })
-    environment("LIBTORCH", libtorch)
-    environment("LD_LIBRARY_PATH", libtorch.resolve("lib"))
+    environment("LIBTORCH", libtorch(processor))
+    environment("LD_LIBRARY_PATH", libtorch(host).resolve("lib"))
+    if (processor != host) {
+        dependsOn("addArmTarget")
+        commandLine = listOf(withTools, crossTools) + commandLine
+        environment("CARGO_BUILD_TARGET", "aarch64-unknown-linux-gnu")
+        environment("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "${crossPrefix}gcc")
+        environment("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", file("tests/arm/emulate"))
+        environment("TARGET_CXX" to "${crossPrefix}g++", "TARGET_CC" to "${crossPrefix}gcc", "TARGET_AR" to "${crossPrefix}ar")
+    }
 }
+tasks.register<Exec>("addArmTarget") { commandLine("rustup", "--quiet", "target", "add", "aarch64-unknown-linux-gnu") }
 
-val bridge = workspace.resolve("target/release/libtorchscope.so")
-val preload = bridge.resolveSibling("libtorchscope_preload.so")
-val cargoBuild = cargo("cargoBuild", "build", "--release", "--locked")
-cargoBuild.configure {
-    // Declared so that Gradle looks at the file afresh. Cargo decides what is up to date.
-    outputs.files(bridge, preload)
-    outputs.upToDateWhen { false }
+fun built(processor: String) = workspace.resolve(if (processor == host) "target/release" else "target/$processor-unknown-linux-gnu/release")
+fun bridge(processor: String) = files(listOf("libtorchscope.so", "libtorchscope_preload.so").map(built(processor)::resolve))
+val withTestHooks = built(host).resolve("examples/libwith_test_hooks.so")
+
+processors.forEach { processor ->
+    // In one run of Cargo, the two libraries are linked side by side.
+    val targets = if (processor == host && isDefault) arrayOf("--lib", "--examples") else arrayOf("--lib")
+    cargo("cargoBuild-$processor", "build", "--release", "--locked", *targets, processor = processor).configure {
+        // Declared so that Gradle looks at the files afresh. Cargo decides what is up to date.
+        outputs.files(bridge(processor), listOfNotNull(withTestHooks.takeIf { processor == host }))
+        outputs.upToDateWhen { false }
+    }
 }
 val cargoTest = cargo("cargoTest", "test", "--release", "--locked", "--lib")
+if (processors.size > 1) {
+    cargo("cargoTestArm", "test", "--release", "--locked", "--lib", "-p", "torchscope-kernels", processor = "aarch64")
+}
+
+val largePageTests = listOf(16, 64).map { kib ->
+    val kernel = layout.buildDirectory.file("pages-$kib.so").get().asFile
+    val compile = tasks.register<Exec>("compilePages$kib") {
+        inputs.file("tests/pages/large_pages.cpp")
+        outputs.file(kernel)
+        commandLine("g++", "-std=c++23", "-shared", "-fPIC", "-Wall", "-Werror", "-DPAGE_BYTES=${kib * 1024}", inputs.files.singleFile, "-o", kernel)
+    }
+    // LD_PRELOAD cannot hold a space, so the library is named from the crate's folder.
+    val runner = "target.'cfg(unix)'.runner = ['env', 'LD_PRELOAD=../../build/${kernel.name}']"
+    val poolTests = arrayOf("address_space::", "block::", "heap::", "pinned::", "pool::")
+    cargo("cargoTestPages$kib", "test", "--release", "--locked", "--lib", "--config", runner, "--", *poolTests)
+        .apply { configure { dependsOn(compile) } }
+}
 val clippy = cargo("clippy", "clippy", "--release", "--locked", "--all-targets", "--", "--deny", "warnings")
 val rustfmt = cargo("rustfmt", "fmt", "--check")
 val formatRust = cargo("formatRust", "fmt")
 
-tasks.named("check") { dependsOn(cargoTest, clippy, rustfmt) }
+tasks.named("check") { dependsOn(cargoTest, largePageTests, clippy, rustfmt) }
 tasks.register("format") {
     description = "Formats all code."
     dependsOn(formatRust)
 }
 
 /** Copies libraries to their place in a jar, with an index that lets the loader check its cache. */
-fun bundle(name: String, producer: Any, libraries: FileCollection, facts: () -> Map<String, String>) =
-    tasks.register<Sync>("${name}Bundle") {
-        dependsOn(producer)
-        val folder = "META-INF/torchscope/linux-x86_64/$name"
+fun bundle(task: String, name: String, processor: String, libraries: FileCollection, facts: (File) -> Map<String, String>) =
+    tasks.register<Sync>(task) {
+        val folder = "META-INF/torchscope/linux-$processor/$name"
+        dependsOn(if (name == "libtorch") "fetchLibtorch-$processor" else "cargoBuild-$processor")
         inputs.property("libtorch", libtorchVersion)
         from(libraries) { into(folder) }
-        into(layout.buildDirectory.dir("bundles/$name"))
+        rename(withTestHooks.name, "libtorchscope.so")
+        into(layout.buildDirectory.dir("bundles/$task"))
         doLast {
-            val files = libraries.sortedBy { it.name }
+            val placed = destinationDir.resolve(folder)
+            val files = placed.listFiles()!!.sortedBy { it.name }
+            // A conda compiler records its own folder there.
+            if (name == "bridge") providers.exec { commandLine(listOf(withTools, patchelf, "patchelf", "--remove-rpath") + files) }.result.get()
             val digest = MessageDigest.getInstance("SHA-256")
             files.forEach { DigestInputStream(it.inputStream(), digest).use { all -> all.transferTo(java.io.OutputStream.nullOutputStream()) } }
             val index = mapOf("id" to "$name-${HexFormat.of().formatHex(digest.digest(), 0, 8)}", "libtorch" to libtorchVersion) +
-                facts() + files.associate { "file.${it.name}" to "${it.length()}" }
-            destinationDir.resolve("$folder/index.properties").writeText(index.entries.joinToString("") { "$it\n" })
+                facts(placed) + files.associate { "file.${it.name}" to "${it.length()}" }
+            placed.resolve("index.properties").writeText(index.entries.joinToString("") { "$it\n" })
         }
     }
 
-bundle("libtorch", fetchLibtorch, fileTree(libtorch.resolve("lib"))) { emptyMap() }
-bundle("bridge", cargoBuild, files(bridge, preload)) {
-    // The newest symbol versions that it needs are the floor that the loader names.
-    val needs = run("readelf", "--version-info", bridge)
-    listOf("GLIBC", "GLIBCXX", "CXXABI").associate { library ->
+/** The newest symbol versions that the bridge needs are the floor that the loader names. */
+fun floor(folder: File): Map<String, String> {
+    val needs = providers.exec { commandLine("readelf", "--version-info", folder.resolve("libtorchscope.so")) }.standardOutput.asText.get()
+    return listOf("GLIBC", "GLIBCXX", "CXXABI").associate { library ->
         val versions = Regex("Name: ${library}_([\\d.]+) +Flags: none").findAll(needs).map { it.groupValues[1] }
         library.lowercase() to versions.maxBy { version -> version.split('.').joinToString("") { it.padStart(3, '0') } }
+    }
+}
+
+processors.forEach {
+    bundle("libtorchBundle-$it", "libtorch", it, fileTree(libtorch(it).resolve("lib"))) { emptyMap() }
+    bundle("bridgeBundle-$it", "bridge", it, bridge(it), ::floor)
+}
+bundle("testHooksBundle", "bridge", host, files(withTestHooks, bridge(host).last()), ::floor)
+
+val licenceTool = cache.resolve("cargo-bundle-licenses-5.0.0")
+val installLicenceTool = tasks.register<Exec>("installLicenceTool") {
+    onlyIf { !licenceTool.resolve("bin").exists() }
+    commandLine("cargo", "install", "--quiet", "--debug", "--locked", "--root", licenceTool, "cargo-bundle-licenses@5.0.0")
+}
+tasks.register<Exec>("crateLicences") {
+    description = "Collects the licences of the Rust crates in the bridge."
+    dependsOn(installLicenceTool)
+    val notices = layout.buildDirectory.file("rust-crates.yaml").get().asFile
+    inputs.file("Cargo.lock")
+    outputs.file(notices)
+    environment("RUST_LOG", "error")
+    commandLine(licenceTool.resolve("bin/cargo-bundle-licenses"), "--format", "yaml", "--output", notices)
+}
+
+// Tests and programs here run on this machine's libraries. Only what is published has the others too.
+subprojects {
+    configurations.matching { it.name.endsWith("untimeClasspath") }.configureEach {
+        processors.drop(1).forEach { exclude(module = "torchscope-libtorch-linux-$it") }
     }
 }

@@ -1,6 +1,12 @@
 // `./dev publish` writes the Maven artifacts to build/repository/, or to -Prepository=URL.
+// With -Psigning.gnupg.keyName=KEY it signs them, and zips them for Maven Central.
 
-subprojects.filter { it.name.startsWith("torchscope") }.forEach { module ->
+val published = uri(findProperty("repository") ?: layout.buildDirectory.dir("repository"))
+val isSigned = hasProperty("signing.gnupg.keyName")
+check(!isSigned || hasProperty("projectUrl")) { "Maven Central requires the project's address. Add -PprojectUrl=URL." }
+val modules = subprojects.filter { it.name.startsWith("torchscope") }
+
+modules.forEach { module ->
     module.apply(plugin = "maven-publish")
     module.configure<JavaPluginExtension> {
         withSourcesJar()
@@ -14,14 +20,18 @@ subprojects.filter { it.name.startsWith("torchscope") }.forEach { module ->
     module.tasks.named("check") { dependsOn("javadoc") }
 
     module.configure<PublishingExtension> {
-        repositories.maven { url = uri(findProperty("repository") ?: rootProject.layout.buildDirectory.dir("repository")) }
+        repositories.maven { url = published }
         publications.create<MavenPublication>("maven") {
             from(module.components["java"])
             pom {
                 name = module.name
                 description = module.provider { module.description }
                 url = providers.gradleProperty("projectUrl")
-                scm { url = providers.gradleProperty("projectUrl") }
+                scm {
+                    url = providers.gradleProperty("projectUrl")
+                    connection = providers.gradleProperty("projectUrl").map { "scm:git:$it" }
+                    developerConnection = connection
+                }
                 developers { developer { name = "The torchscope maintainers" } }
                 licenses {
                     license {
@@ -32,4 +42,27 @@ subprojects.filter { it.name.startsWith("torchscope") }.forEach { module ->
             }
         }
     }
+    if (isSigned) {
+        module.apply(plugin = "signing")
+        module.configure<SigningExtension> {
+            useGpgCmd()
+            sign(module.the<PublishingExtension>().publications)
+        }
+    }
 }
+
+// libtorch has a bundle of its own, which is uploaded only when its version changes.
+val bundles = modules.groupBy { if ("libtorch" in it.name) "libtorch" else "torchscope" }.map { (name, members) ->
+    tasks.register<Zip>("${name}CentralBundle") {
+        dependsOn(members.map { "${it.path}:publish" })
+        from(provider { File(published) }) {
+            members.forEach { include("dev/torchscope/${it.name}/${it.version}/*") }
+            exclude("**/*.asc.*", "**/*.sha256", "**/*.sha512")
+        }
+        includeEmptyDirs = false
+        entryCompression = ZipEntryCompression.STORED
+        destinationDirectory = provider { layout.projectDirectory.dir(File(published).parent) }
+        archiveFileName = "central-$name-${members.first().version}.zip"
+    }
+}
+tasks.register("publish") { if (isSigned) dependsOn(bundles) }

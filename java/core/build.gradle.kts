@@ -1,5 +1,17 @@
 description = "Runs PyTorch models from the JVM, with deterministic release of native memory"
 
-tasks.processResources { from(rootProject.tasks.named("bridgeBundle")) }
+val bridges = (gradle.extra["processors"] as List<*>).map { ":bridgeBundle-$it" }
+
+tasks.processResources {
+    // Cross-building takes minutes, so the jar gets another processor's bridge only in a build that asks for that.
+    dependsOn(bridges.first())
+    mustRunAfter(bridges)
+    bridges.forEach { bridge ->
+        val folder = rootProject.layout.buildDirectory.dir("bundles/${bridge.drop(1)}")
+        from(folder) { exclude { !gradle.taskGraph.hasTask(bridge) } }
+    }
+    from(rootProject.tasks.named("crateLicences")) { into("META-INF/licenses") }
+}
+tasks.withType<AbstractPublishToMaven>().configureEach { dependsOn(bridges) }
 
 dependencies { testImplementation(project(":support")) }

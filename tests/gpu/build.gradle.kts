@@ -32,7 +32,7 @@ tasks.register<Sync>("assembleKit") {
     }
     from(files(tasks.jar, configurations.runtimeClasspath)) {
         into("lib")
-        exclude("torchscope-cpu*", "byte-buddy*")
+        exclude("torchscope-cpu*", "torchscope-libtorch*", "byte-buddy*")
     }
     from(rootDir) { include("tests/fixtures/models/**") }
     doLast {

@@ -26,8 +26,16 @@ tasks.withType<Test>().configureEach {
 
 tasks.test {
     dependsOn(compileOperators)
-    useJUnitPlatform { excludeTags("real", "realPackages") }
+    useJUnitPlatform { excludeTags("real", "realPackages", "faults") }
 }
+
+val faults = tasks.register<Test>("faults") {
+    description = "Injects faults, through a build of the bridge that has hooks for that."
+    dependsOn(compileOperators)
+    classpath = files(rootProject.tasks.named("testHooksBundle")) + classpath
+    useJUnitPlatform { includeTags("faults") }
+}
+tasks.check { dependsOn(faults) }
 
 tasks.register<Test>("realModels") {
     description = "Tests against published architectures, as PyTorch exports them, and a small AOTInductor package."

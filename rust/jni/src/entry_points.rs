@@ -63,14 +63,6 @@ natives! { boundary::enter, 'local:
         runtime::set_threads_per_call(threads as usize);
         Ok(())
     }
-
-    fn fail_allocation(_, nth: i64) -> bool {
-        Ok(torchscope_memory::fail_allocation(nth as usize))
-    }
-
-    fn panic(_) -> () {
-        panic!("on request")
-    }
 }
 
 natives! { boundary::runtime, 'local:

@@ -136,15 +136,6 @@ final class Native {
 
   static native void setThreadsPerCall(int threads);
 
-  /**
-   * For tests: refuses the {@code nth} allocation from now, or none for 0. Returns whether the
-   * previous fault was still pending.
-   */
-  static native boolean failAllocation(long nth);
-
-  /** For tests: panics. */
-  static native void panic();
-
   /** Called from Rust. */
   @SuppressWarnings("EnumOrdinal") // The engine's kinds are defined as these ordinals.
   static RuntimeException exception(int kind, byte[] message) {

@@ -39,13 +39,6 @@ def forward(self, x):
         .withMessageStartingWith("ValueError\n\nTraceback");
   }
 
-  @Test
-  void aPanicIsAnException() {
-    assertThatExceptionOfType(TorchScopeException.class)
-        .isThrownBy(Native::panic)
-        .withMessageContaining("on request");
-  }
-
   @ParameterizedTest
   @CsvSource(
       delimiter = ';',

@@ -14,6 +14,7 @@ import java.util.function.Function;
 import java.util.stream.Stream;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -22,6 +23,7 @@ import org.junit.jupiter.params.provider.ValueSource;
  * Fails each allocation of a load or a call in turn. It is in this package to reach the fault
  * injector.
  */
+@Tag("faults")
 class AllocationFailureTest extends Balanced {
   @BeforeAll
   static void loadOperators() {
@@ -132,9 +134,9 @@ class AllocationFailureTest extends Balanced {
   /** Returns how many allocations there were to fail. */
   private static int failEach(ThrowingCallable work, Runnable checkForLeaks) {
     for (int nth = 1; ; nth++) {
-      Native.failAllocation(nth);
+      TestHooks.failAllocation(nth);
       Throwable failure = catchThrowable(work);
-      boolean neverReached = Native.failAllocation(0);
+      boolean neverReached = TestHooks.failAllocation(0);
       checkForLeaks.run();
       if (neverReached) {
         assertThat(failure).isNull();

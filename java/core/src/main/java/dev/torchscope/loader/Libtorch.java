@@ -22,7 +22,7 @@ final class Libtorch {
     if (named != null && !named.isBlank()) {
       return usersOwn(Path.of(named), wanted);
     }
-    Bundle bundle = Bundle.find(platform, "libtorch").orElseThrow(() -> missing(wanted));
+    Bundle bundle = Bundle.find(platform, "libtorch").orElseThrow(() -> missing(platform, wanted));
     requireVersion(
         bundle.property("libtorch"),
         wanted,
@@ -76,12 +76,12 @@ final class Libtorch {
     }
   }
 
-  private static LoaderException missing(String wanted) {
+  private static LoaderException missing(String platform, String wanted) {
     return new LoaderException(
-        ("there is no libtorch. Add dev.torchscope:torchscope-cpu at run time (on the module path,"
-             + " with --add-modules dev.torchscope.cpu), or set %s or %s to a folder with libtorch"
-             + " %s.")
-            .formatted(PROPERTY, VARIABLE, wanted),
+        ("there is no libtorch. Add dev.torchscope:torchscope-cpu at run time, with its dependency"
+                + " torchscope-libtorch-%s (on the module path, with --add-modules"
+                + " dev.torchscope.cpu), or set %s or %s to a folder with libtorch %s.")
+            .formatted(platform, PROPERTY, VARIABLE, wanted),
         null);
   }
 }

@@ -9,12 +9,16 @@ import java.nio.file.StandardCopyOption;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.TreeSet;
 import java.util.UUID;
 
 /** Loads libtorch and the bridge, so that the process has one instance of each. */
 @SuppressWarnings("restricted") // Loading native code is its job.
 public final class Loader {
-  private static final Map<String, String> PLATFORMS = Map.of("Linux amd64", "linux-x86_64");
+  /** The folder in the jars for each system and processor, as Java names those. */
+  private static final Map<String, String> PLATFORMS =
+      Map.of("Linux amd64", "linux-x86_64", "Linux aarch64", "linux-aarch64");
+
   private static final String BRIDGE = "libtorchscope";
   private static final String PRELOAD = "libtorchscope_preload.so";
 
@@ -30,15 +34,15 @@ public final class Loader {
     String host = System.getProperty("os.name") + " " + System.getProperty("os.arch");
     String platform = PLATFORMS.get(host);
     if (platform == null) {
-      throw new LoaderException(
-          "it runs on Linux x86-64, and this is " + host + ". Use a linux/amd64 container.", null);
+      throw new LoaderException(refusal(host), null);
     }
     try {
       Bundle bridge =
           Bundle.find(platform, "bridge")
               .orElseThrow(() ->
                   new LoaderException(
-                      "its jar lacks META-INF/torchscope/. A shaded jar must keep that folder.",
+                      "its jar lacks META-INF/torchscope/%s/. A shaded jar must keep that folder, and `./dev dist` builds it for one processor only."
+                          .formatted(platform),
                       null));
       try {
         synchronized (PROCESS_LOCK) {
@@ -57,6 +61,16 @@ public final class Loader {
               + ".",
           denied);
     }
+  }
+
+  /** The command's quoting suits a POSIX shell and PowerShell, and its image both processors. */
+  private static String refusal(String host) {
+    return """
+    it runs on %s, and this is %s. Start your program in a Linux container, such as:
+      docker run --rm -it -v "${PWD}:/app" -w /app eclipse-temurin:25 \
+    java --enable-native-access=ALL-UNNAMED -jar YOUR.jar\
+    """
+        .formatted(String.join(" and ", new TreeSet<>(PLATFORMS.keySet())), host);
   }
 
   private static void load(String platform, Bundle bridge) throws IOException {

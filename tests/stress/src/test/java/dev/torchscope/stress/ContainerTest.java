@@ -68,8 +68,9 @@ class ContainerTest {
   static void buildImage() throws Exception {
     assumeTrue(succeeds(AS_STRANGER, "true"), "changing the user is not allowed here");
     Files.setPosixFilePermissions(image, PosixFilePermissions.fromString("rwxr-xr-x"));
-    for (String jar : List.of("torchscope", "torchscope-cpu")) {
-      Files.copy(Path.of(LoaderTest.jar(jar)), image.resolve(jar + ".jar"));
+    for (String name : List.of("torchscope", "torchscope-libtorch-linux-\\w+")) {
+      Path jar = Path.of(LoaderTest.jar(name));
+      Files.copy(jar, image.resolve(jar.getFileName()));
     }
     String file = Program.class.getName().replace('.', '/') + ".class";
     Files.createDirectories(image.resolve(file).getParent());

@@ -66,7 +66,7 @@ class LoaderTest {
 
   static String jar(String name) {
     return Stream.of(System.getProperty("java.class.path").split(":"))
-        .filter(entry -> entry.matches(".*/" + name + "-[\\d.]+jar"))
+        .filter(entry -> entry.matches(".*/" + name + "-[\\d.-]+jar"))
         .findFirst()
         .orElseThrow();
   }
@@ -171,9 +171,11 @@ class LoaderTest {
 
   @Test
   void eachFailureNamesTheFix() throws Exception {
-    assertThat(start("-Dos.arch=aarch64").finish(1))
-        .contains("this is Linux aarch64", "linux/amd64");
-    assertThat(start("-cp", classPathWithout("torchscope-cpu")).finish(1))
+    for (String system : List.of("Mac OS X", "Windows 11")) {
+      assertThat(start("-Dos.name=" + system).finish(1))
+          .contains("this is " + system, "docker run --rm -it -v \"${PWD}:/app\"");
+    }
+    assertThat(start("-cp", classPathWithout("torchscope-libtorch")).finish(1))
         .contains("dev.torchscope:torchscope-cpu", "torchscope.libtorch");
     assertThat(start("-Dtorchscope.libtorch=" + folder).finish(1))
         .contains("no libtorch_cpu.so in " + folder);
@@ -192,7 +194,7 @@ class LoaderTest {
   @Test
   void usesTheLibtorchThatTheEnvironmentNamesAndLogsOnRequest() throws Exception {
     List<String> command =
-        Jvm.command(List.of("-cp", classPathWithout("torchscope-cpu")), LoaderTest.class);
+        Jvm.command(List.of("-cp", classPathWithout("torchscope-libtorch")), LoaderTest.class);
     assertThat(
             Jvm.start(
                     command,
@@ -207,7 +209,9 @@ class LoaderTest {
     String access = "--enable-native-access=" + (asModule ? "dev.torchscope" : "ALL-UNNAMED");
     List<String> options = new ArrayList<>();
     if (asModule) {
-      String modules = jar("torchscope") + ":" + jar("torchscope-cpu");
+      String modules =
+          String.join(
+              ":", jar("torchscope"), jar("torchscope-cpu"), jar("torchscope-libtorch-linux-\\w+"));
       options.addAll(
           List.of(
               "-cp",
