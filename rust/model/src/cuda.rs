@@ -16,5 +16,5 @@ pub(crate) use booking::Booking;
 pub(crate) use call::{Placement, StreamChoice, compute};
 pub use copy::{copy, copy_to, deep_copy, duplicate, empty_for_transfer};
 pub use devices::{figures, in_use, require, reset_peaks, set_limit, trim};
-pub(crate) use devices::{has_cuda, has_gpu};
+pub(crate) use devices::{has_cuda, has_gpu, is_experimental};
 pub(crate) use work::{checkpoint, run_on_default_stream};

@@ -122,7 +122,8 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
     let is_understood = !prepared.iter().any(|method| method.effects.assigns_anything);
     let mut footprint = Footprint::default();
     constants.iter().for_each(|constant| footprint.add_value(constant));
-    let packed = match settings.optimize && is_understood {
+    let has_plans = !settings.device.is_cuda() || crate::cuda::is_experimental();
+    let packed = match settings.optimize && is_understood && has_plans {
         true => optimize(module, &mut methods, &mut footprint, settings)?,
         false => PackedWeights::default(),
     };

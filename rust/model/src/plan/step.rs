@@ -59,9 +59,14 @@ impl Step {
     /// Gives the step a kernel for the GPU, or else each of its parts that can have one. `frame` has only constants.
     pub fn prepare_for_gpu(&mut self, frame: &Frame, layers: &mut GpuLayers) -> Result<()> {
         self.gpu_kernel = layers.prepare(Call { node: &self.node, frame, original: None })?;
-        self.kernel.take_if(|kernel| kernel.computes());
+        self.forget_cpu_kernels();
         let mut parts = self.parts.iter_mut().filter(|_| self.gpu_kernel.is_none());
         parts.try_for_each(|part| part.prepare_for_gpu(frame, layers))
+    }
+
+    fn forget_cpu_kernels(&mut self) {
+        self.kernel.take_if(|kernel| kernel.computes());
+        self.parts.iter_mut().for_each(Self::forget_cpu_kernels);
     }
 
     /// The linear layer that the step is, or starts with.

@@ -25,6 +25,9 @@ final class Layers {
 
   private static final double BFLOAT16_TOLERANCE = 5e-2;
 
+  private static final boolean IS_EXPERIMENTAL =
+      "1".equals(System.getenv("TORCHSCOPE_EXPERIMENTAL_GPU"));
+
   private final Device device;
   private final ModelOptions auto;
   private final ModelOptions none;
@@ -105,7 +108,7 @@ final class Layers {
       assertThat(unfolded.device()).isEqualTo(device);
       Case.assertClose(unfolded, original, 0);
       Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 0);
-      long copied = device.isCuda() ? 16 * 16 * 3 * 3 + 16 : 0;
+      long copied = device.isCuda() && IS_EXPERIMENTAL ? 16 * 16 * 3 * 3 + 16 : 0;
       assertThat(folded.bytes() - stock.bytes()).isEqualTo(4 * copied);
       assertThat(rounded.bytes() - stock.bytes()).isEqualTo(2 * copied);
     }
@@ -182,6 +185,9 @@ final class Layers {
                 Case.TOLERANCE);
           }
         }
+      }
+      if (device.isCuda() && !IS_EXPERIMENTAL) {
+        return;
       }
       // Written out, it would hold the scores twice.
       try (TensorScope scope = TensorScope.open()) {
