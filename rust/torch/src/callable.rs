@@ -48,7 +48,7 @@ impl Callable {
                 bridge::run_operation(operation, stack.pin_mut()).map_err(|exception| {
                     let Error { kind, message } = exception.into();
                     let traceback = bridge::traceback(operation).unwrap_or_default();
-                    Error::new(kind, format!("{message}\n\n{traceback}"))
+                    Error::new(kind, format!("{message}\n\n{}", traceback.trim_end()))
                 })
             }
         }
