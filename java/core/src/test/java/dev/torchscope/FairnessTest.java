@@ -176,13 +176,14 @@ class FairnessTest extends Balanced {
   @ValueSource(
       strings = {
         "torch.ones(262144) for _ in range(5000)",
-        "str(n).ljust(50000) for n in range(50000)"
+        "text + str(n) for n in range(50000)"
       })
   void atTheProcessLimitOnlyTheLargestCallFails(String hoard) throws Exception {
     TorchModel model =
         compile(
             """
             def oversized(self):
+                text = "".ljust(50000)
                 return len([%s])
             def small(self, x):
                 return (x + 1) * 2

@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
+import dev.torchscope.support.Devices;
 import dev.torchscope.support.Fixtures;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
@@ -37,9 +38,10 @@ class ModelTest extends Balanced {
   @Test
   void quantizedWeightsAreBooked() {
     TorchModel model = load("architectures/quantized-scripted.pt");
-    // Two 64 by 64 layers of bytes, with float biases.
+    // Two 64 by 64 layers of bytes, with float biases. On Arm, libtorch holds the bytes twice.
+    long weights = (Devices.IS_ARM ? 2 : 1) * 2L * 64 * 64;
     assertThat(model.bytes())
-        .isBetween(2L * 64 * 64, 3L * 64 * 64)
+        .isBetween(weights, weights + 64 * 64)
         .isEqualTo(NativeMemory.outstandingBytes());
   }
 

@@ -91,14 +91,32 @@ class OptimizationTest extends Balanced {
   }
 
   @ParameterizedTest
-  @ValueSource(
-      strings = {"forward", "addend_lives_on", "view_after", "small_linear", "every_activation"})
+  @ValueSource(strings = {"forward", "addend_lives_on", "view_after", "small_linear"})
   void nanAndInfinityAreNotHiddenByAFusedActivation(String method) {
-    for (float wild : new float[] {Float.NaN, Float.POSITIVE_INFINITY}) {
-      Tensor image = image(1, 32, 32);
-      image.copyFrom(120, FloatBuffer.wrap(new float[] {wild}));
-      compare(PITFALLS, method, image);
-    }
+    compare(PITFALLS, method, imageWith(Float.NaN), imageWith(Float.POSITIVE_INFINITY));
+  }
+
+  /**
+   * With AVX-512, libtorch's {@code gelu} of infinity is NaN in one layout and infinity in the
+   * others. So the reference has its tanh form's values there.
+   */
+  @Test
+  void everyActivationKeepsNanAndInfinity() {
+    compare(PITFALLS, "every_activation", imageWith(Float.NaN));
+    TorchModel mend =
+        compile(
+            """
+            def forward(self, results):
+                gelu, by_tanh = results.view(10, -1)[3], results.view(10, -1)[4]
+                gelu.copy_(torch.where(by_tanh.isinf(), by_tanh, gelu))
+                return results
+            """);
+    Tensor image = imageWith(Float.POSITIVE_INFINITY);
+    TorchModel none = own(Fixtures.load(PITFALLS, Optimization.NONE));
+    Case.assertClose(
+        load("pitfalls.pt").call(scope, "every_activation", image).asTensor(),
+        mend.forward(scope, none.call(scope, "every_activation", image)).asTensor(),
+        Case.TOLERANCE);
   }
 
   @ParameterizedTest
@@ -183,6 +201,12 @@ class OptimizationTest extends Balanced {
       Tensor expected = none.call(scope, method, input).asTensor();
       Case.assertClose(auto.call(scope, method, input).asTensor(), expected, Case.TOLERANCE);
     }
+  }
+
+  private Tensor imageWith(float wild) {
+    Tensor image = image(1, 32, 32);
+    image.copyFrom(120, FloatBuffer.wrap(new float[] {wild}));
+    return image;
   }
 
   private Tensor image(int batch, int height, int width) {

@@ -1,9 +1,11 @@
 package dev.torchscope;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
+import dev.torchscope.support.Devices;
 import dev.torchscope.support.Fixtures;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
@@ -34,6 +36,7 @@ class PrecisionTest extends Balanced {
   @CsvSource({"BFLOAT16, 2, 0, 1e-5", "INT8, 1, 16, 1e-3"})
   void aLargeLayerShrinksAndKeepsItsResult(
       Precision precision, int bytesEach, int factors, double tolerance) {
+    assumeFalse(precision == Precision.INT8 && Devices.IS_ARM, "on Arm, INT8 is BFLOAT16");
     String layer = "return torch.relu(torch.linear(x, self.narrowing, self.bias0))";
     TorchModel full = withBody(Precision.FULL, layer);
     TorchModel rounded = withBody(precision, layer);
