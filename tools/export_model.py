@@ -334,7 +334,8 @@ def export(job: Job, name: str, file: Path | None = None) -> None:
         check(job, save(job, draft))
         draft.replace(file)
     extras = ", ".join(job.extra_files)
-    print(f"Wrote {file}, with {extras}. This Java calls it:\n", file=sys.stderr)
+    print(f"Wrote {file}, with {extras}.", file=sys.stderr)
+    print("This Java calls it. docs/recipes.md shows how to fill the inputs.\n", file=sys.stderr)
     print(usage(job, file))
 
 
@@ -344,6 +345,8 @@ def main() -> None:
     parser.add_argument("file", type=Path, nargs="?", help="by default NAME.pt2, or NAME.pt")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     arguments = parser.parse_args()
+    if arguments.file and not arguments.file.parent.is_dir():
+        parser.error(f"there is no folder {arguments.file.parent}")
     warnings.simplefilter("ignore")
     try:
         export(find(arguments.name, not arguments.random_weights), arguments.name, arguments.file)
