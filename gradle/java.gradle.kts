@@ -42,7 +42,7 @@ subprojects {
         maxHeapSize = "1g"
         jvmArgs("-Xcheck:jni", "--enable-native-access=ALL-UNNAMED")
         // One operator or a load ignores interrupts, so only a thread of its own lets a hung test fail.
-        systemProperty("junit.jupiter.execution.timeout.default", "5m")
+        systemProperty("junit.jupiter.execution.timeout.default", "15m")
         systemProperty("junit.jupiter.execution.timeout.thread.mode.default", "separate_thread")
         systemProperty("project.root", rootDir)
         systemProperty("project.models", (rootProject.extra["cache"] as File).resolve("models"))

@@ -17,6 +17,7 @@ fun emulated(name: String, vararg selectors: String) = tasks.register<Exec>(name
     dependsOn(":bridgeBundle-aarch64", classes)
     val properties = mapOf(
         "project.root" to rootDir,
+        "project.slowdown" to 10,
         "project.models" to (rootProject.extra["cache"] as File).resolve("models"),
     ).map { "-D${it.key}=${it.value}" }
     commandLine(

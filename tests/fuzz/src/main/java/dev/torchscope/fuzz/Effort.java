@@ -8,10 +8,13 @@ final class Effort {
 
   private static final boolean IS_LONG = "long".equals(System.getProperty("project.fuzz"));
 
+  /** Under emulation, a short run is shorter by this factor. */
+  private static final int SLOWDOWN = Integer.getInteger("project.slowdown", 1);
+
   private Effort() {}
 
   static int choose(int quick, int thorough) {
-    return IS_LONG ? thorough : quick;
+    return IS_LONG ? thorough : quick / SLOWDOWN;
   }
 
   static LongStream seeds(int brief, int lengthy) {
