@@ -45,7 +45,12 @@ val checkBundles = tasks.register<Exec>("checkBundles") {
     dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
     commandLine("tests/publishing/run")
 }
-tasks.named("consumers") { finalizedBy(checkBundles) }
+if ((gradle.extra["processors"] as List<*>).size > 1) {
+    tasks.named("consumers") { finalizedBy(checkBundles) }
+} else {
+    // There is nothing to emulate.
+    listOf("checkArm", "checkArmQuickly").forEach { tasks.register(it) { dependsOn("check") } }
+}
 
 // The kit is for another libtorch, so it is a build of its own, after which the jars are of that version.
 val gpuKit = tasks.register<Exec>("gpuKit") {

@@ -19,8 +19,9 @@ mapOf(
     project(":$name").projectDir = file(folder)
 }
 
-// This machine's processor comes first. On x86-64, Arm's libraries are cross-built.
-val processors = if (System.getProperty("os.arch") == "aarch64") listOf("aarch64") else listOf("x86_64", "aarch64")
+// This machine's processor comes first. On x86-64, Arm's libraries are cross-built, for each libtorch that has a wheel pinned for both.
+val pinnedWheels = file("gradle/libtorch/${providers.gradleProperty("libtorch").get()}.txt").readText().split("--hash").size - 1
+val processors = if (System.getProperty("os.arch") == "aarch64") listOf("aarch64") else listOf("x86_64", "aarch64").take(pinnedWheels)
 gradle.extra["processors"] = processors
 processors.forEach {
     include("torchscope-libtorch-linux-$it")

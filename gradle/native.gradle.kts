@@ -57,7 +57,8 @@ fun cargo(name: String, vararg arguments: String, processor: String = host) = ta
         commandLine = listOf(withTools, crossTools) + commandLine
         environment("CARGO_BUILD_TARGET", "aarch64-unknown-linux-gnu")
         environment("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "${crossPrefix}gcc")
-        environment("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", file("tests/arm/emulate"))
+        // Cargo would split a whole path at its spaces.
+        environment("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "tests/arm/emulate")
         environment("TARGET_CXX" to "${crossPrefix}g++", "TARGET_CC" to "${crossPrefix}gcc", "TARGET_AR" to "${crossPrefix}ar")
     }
 }
@@ -69,29 +70,31 @@ val withTestHooks = built(host).resolve("examples/libwith_test_hooks.so")
 
 processors.forEach { processor ->
     // In one run of Cargo, the two libraries are linked side by side.
-    val targets = if (processor == host && isDefault) arrayOf("--lib", "--examples") else arrayOf("--lib")
+    val targets = if (processor == host) arrayOf("--lib", "--examples") else arrayOf("--lib")
     cargo("cargoBuild-$processor", "build", "--release", "--locked", *targets, processor = processor).configure {
         // Declared so that Gradle looks at the files afresh. Cargo decides what is up to date.
         outputs.files(bridge(processor), listOfNotNull(withTestHooks.takeIf { processor == host }))
         outputs.upToDateWhen { false }
     }
 }
-val cargoTest = cargo("cargoTest", "test", "--release", "--locked", "--lib")
+// Link-time optimisation would compile the kernels again for each crate's tests.
+val test = arrayOf("test", "--release", "--locked", "--lib", "--config", "profile.release.lto=false")
+val cargoTest = cargo("cargoTest", *test)
 if (processors.size > 1) {
-    cargo("cargoTestArm", "test", "--release", "--locked", "--lib", "-p", "torchscope-kernels", processor = "aarch64")
+    cargo("cargoTestArm", *test, "-p", "torchscope-kernels", processor = "aarch64")
 }
 
 val largePageTests = listOf(16, 64).map { kib ->
-    val kernel = layout.buildDirectory.file("pages-$kib.so").get().asFile
+    val kernel = workspace.resolve("target/pages-$kib.so")
     val compile = tasks.register<Exec>("compilePages$kib") {
         inputs.file("tests/pages/large_pages.cpp")
         outputs.file(kernel)
         commandLine("g++", "-std=c++23", "-shared", "-fPIC", "-Wall", "-Werror", "-DPAGE_BYTES=${kib * 1024}", inputs.files.singleFile, "-o", kernel)
     }
     // LD_PRELOAD cannot hold a space, so the library is named from the crate's folder.
-    val runner = "target.'cfg(unix)'.runner = ['env', 'LD_PRELOAD=../../build/${kernel.name}']"
+    val runner = "target.'cfg(unix)'.runner = ['env', 'LD_PRELOAD=../../target/${kernel.name}']"
     val poolTests = arrayOf("address_space::", "block::", "heap::", "pinned::", "pool::")
-    cargo("cargoTestPages$kib", "test", "--release", "--locked", "--lib", "--config", runner, "--", *poolTests)
+    cargo("cargoTestPages$kib", *test, "--config", runner, "--", *poolTests)
         .apply { configure { dependsOn(compile) } }
 }
 val clippy = cargo("clippy", "clippy", "--release", "--locked", "--all-targets", "--", "--deny", "warnings")

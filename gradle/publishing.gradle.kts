@@ -4,6 +4,7 @@
 val published = uri(findProperty("repository") ?: layout.buildDirectory.dir("repository"))
 val isSigned = hasProperty("signing.gnupg.keyName")
 check(!isSigned || hasProperty("projectUrl")) { "Maven Central requires the project's address. Add -PprojectUrl=URL." }
+check(!isSigned || (gradle.extra["processors"] as List<*>).size > 1) { "A release is for both processors. Build it on x86-64." }
 val modules = subprojects.filter { it.name.startsWith("torchscope") }
 
 modules.forEach { module ->
@@ -42,6 +43,9 @@ modules.forEach { module ->
             }
         }
     }
+    module.tasks.withType<PublishToMavenRepository>().configureEach {
+        enabled = !("libtorch" in module.name && rootProject.hasProperty("withoutLibtorch"))
+    }
     if (isSigned) {
         module.apply(plugin = "signing")
         module.configure<SigningExtension> {
@@ -65,4 +69,4 @@ val bundles = modules.groupBy { if ("libtorch" in it.name) "libtorch" else "torc
         archiveFileName = "central-$name-${members.first().version}.zip"
     }
 }
-tasks.register("publish") { if (isSigned) dependsOn(bundles) }
+tasks.register("publish") { if (isSigned && published.scheme == "file") dependsOn(bundles) }

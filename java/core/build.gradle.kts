@@ -11,6 +11,8 @@ tasks.processResources {
         from(folder) { exclude { !gradle.taskGraph.hasTask(bridge) } }
     }
     from(rootProject.tasks.named("crateLicences")) { into("META-INF/licenses") }
+    // The bridge has libtorch's inline functions compiled in.
+    from((rootProject.extra["libtorchHome"] as File).resolve("licenses/torch/LICENSE")) { into("META-INF/licenses/torch") }
 }
 tasks.withType<AbstractPublishToMaven>().configureEach { dependsOn(bridges) }
 
