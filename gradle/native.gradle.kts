@@ -77,8 +77,7 @@ processors.forEach { processor ->
         outputs.upToDateWhen { false }
     }
 }
-// Link-time optimisation would compile the kernels again for each crate's tests.
-val test = arrayOf("test", "--release", "--locked", "--lib", "--config", "profile.release.lto=false")
+val test = arrayOf("test", "--release", "--locked", "--lib")
 val cargoTest = cargo("cargoTest", *test)
 if (processors.size > 1) {
     cargo("cargoTestArm", *test, "-p", "torchscope-kernels", processor = "aarch64")
