@@ -174,10 +174,7 @@ class FairnessTest extends Balanced {
 
   @ParameterizedTest
   @ValueSource(
-      strings = {
-        "torch.ones(262144) for _ in range(5000)",
-        "text + str(n) for n in range(50000)"
-      })
+      strings = {"torch.ones(262144) for _ in range(5000)", "text + str(n) for n in range(50000)"})
   void atTheProcessLimitOnlyTheLargestCallFails(String hoard) throws Exception {
     TorchModel model =
         compile(
