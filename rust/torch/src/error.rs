@@ -73,10 +73,11 @@ fn cause_first(message: &str) -> String {
         cause.strip_prefix("RuntimeError: ").or(cause.strip_prefix("builtins.")).unwrap_or(cause);
     // A node without source, such as one that runs a plan, gives a heading with nothing below it.
     let traceback = if traceback.trim().contains('\n') { traceback } else { "" };
+    // An exception without a message is its class and a colon.
+    let cause = cause.trim();
+    let cause = cause.strip_suffix(':').filter(|class| !class.contains(' ')).unwrap_or(cause);
     // A forked task's failure has a preamble and a traceback of its own.
-    format!("{}\n\n{}", cause_first(cause.trim().trim_end_matches(':')), traceback.trim())
-        .trim()
-        .into()
+    format!("{}\n\n{}", cause_first(cause), traceback.trim()).trim().into()
 }
 
 impl From<cxx::Exception> for Error {
