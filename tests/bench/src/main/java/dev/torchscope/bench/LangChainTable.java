@@ -21,6 +21,11 @@ public final class LangChainTable {
     EmbeddingModel theirs = new AllMiniLmL6V2EmbeddingModel();
     System.out.println("| Work | LangChain4j | torchscope | Ratio |\n|---|--:|--:|--:|");
     try (var ours = new TorchEmbeddingModel(Fixtures.exported("recipes/all-MiniLM-L6-v2.pt2"))) {
+      // The JVM's compilers would take a processor from the first row.
+      for (int round = 0; round < 500; round++) {
+        theirs.embed(sentences.getFirst());
+        ours.embed(sentences.getFirst());
+      }
       compare("One sentence", sentences.subList(0, 1), theirs, ours);
       compare(sentences.size() + " sentences", sentences, theirs, ours);
       String paragraph = String.join(" ", sentences.subList(0, 6));
