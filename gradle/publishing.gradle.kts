@@ -48,6 +48,8 @@ modules.forEach { module ->
     }
     if (isSigned) {
         module.apply(plugin = "signing")
+        // Gradle knows a key by its name alone, and would keep the signatures of an earlier key of that name.
+        module.tasks.withType<Sign>().configureEach { outputs.upToDateWhen { false } }
         module.configure<SigningExtension> {
             useGpgCmd()
             sign(module.the<PublishingExtension>().publications)
