@@ -65,7 +65,7 @@ impl Argument {
 impl Node {
     /// The operator without the underscore of its in-place form.
     pub fn function(&self) -> &str {
-        self.operator.strip_suffix('_').unwrap_or(&self.operator)
+        &self.operator[..self.operator.len() - usize::from(self.is_in_place())]
     }
 
     pub fn is_in_place(&self) -> bool {

@@ -13,4 +13,4 @@ mod uses;
 
 pub use graph::{Argument, Constant, Graph, Node, Value};
 pub use liveness::last_uses;
-pub use passes::{Catalog, EPILOGUE, POINTWISE, Role, optimize};
+pub use passes::{Catalog, EPILOGUE, INDEX_BY_EACH, POINTWISE, Role, optimize};

@@ -5,6 +5,7 @@
 
 mod attention;
 mod fusion;
+mod indexing;
 mod linear;
 mod norms;
 mod padding;
@@ -12,12 +13,14 @@ mod pointwise;
 
 pub(crate) use fusion::Pass;
 pub use fusion::{Catalog, Role};
+pub use indexing::INDEX_BY_EACH;
 pub use pointwise::{EPILOGUE, POINTWISE};
 
 use crate::graph::Graph;
 
 /// In this order, because each takes nodes that a later one would.
-const PIPELINE: [Pass; 6] = [
+const PIPELINE: [Pass; 7] = [
+    indexing::PASS,
     linear::PASS,
     attention::PASS,
     padding::PASS,

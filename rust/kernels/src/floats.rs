@@ -9,33 +9,37 @@ use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
+use pulp::bytemuck::Pod;
+
 use crate::isa::Isa;
 use crate::vector::Vector;
 
-/// Floats that can be read.
+/// Elements that can be read.
 #[derive(Clone, Copy)]
-pub struct Floats<'a> {
-    start: *mut f32,
+pub struct Elements<'a, T> {
+    start: *mut T,
     len: usize,
-    memory: PhantomData<&'a [f32]>,
+    memory: PhantomData<&'a [T]>,
 }
 
-// SAFETY: no kernel takes an address or a length from a float, so whatever another thread writes
-// can change values and nothing else.
-unsafe impl Send for Floats<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Floats<'_> {}
+pub type Floats<'a> = Elements<'a, f32>;
 
-impl<'a> From<&'a [f32]> for Floats<'a> {
-    fn from(floats: &'a [f32]) -> Self {
-        Self { start: floats.as_ptr().cast_mut(), len: floats.len(), memory: PhantomData }
+// SAFETY: no kernel takes an address or a length from an element without a check of the copy that it
+// has read, so whatever another thread writes can change values and nothing else.
+unsafe impl<T: Sync> Send for Elements<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Elements<'_, T> {}
+
+impl<'a, T> From<&'a [T]> for Elements<'a, T> {
+    fn from(all: &'a [T]) -> Self {
+        Self { start: all.as_ptr().cast_mut(), len: all.len(), memory: PhantomData }
     }
 }
 
-impl Floats<'_> {
+impl<'a, T: Copy> Elements<'a, T> {
     /// # Safety
     /// The memory is aligned, and valid for reading while the result lives.
-    pub unsafe fn from_raw(memory: NonNull<[f32]>) -> Self {
+    pub unsafe fn from_raw(memory: NonNull<[T]>) -> Self {
         Self { start: memory.as_ptr().cast(), len: memory.len(), memory: PhantomData }
     }
 
@@ -56,11 +60,30 @@ impl Floats<'_> {
     }
 
     #[inline(always)]
-    pub fn get(self, at: usize) -> f32 {
+    pub fn get(self, at: usize) -> T {
         // SAFETY: `part` has checked the bounds.
         unsafe { self.part(at, 1).start.read() }
     }
 
+    #[inline(always)]
+    pub fn iter(self) -> impl Iterator<Item = T> {
+        // SAFETY: each position is within the length.
+        (0..self.len).map(move |at| unsafe { self.start.add(at).read() })
+    }
+
+    /// The same memory as elements of another type, for which it must be aligned.
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Elements<'a, U>
+    where
+        T: Pod,
+    {
+        let start = self.start.cast::<U>();
+        assert!(start.is_aligned());
+        Elements { start, len: self.len * size_of::<T>() / size_of::<U>(), memory: PhantomData }
+    }
+}
+
+impl Floats<'_> {
     /// The vector at a position. If `count` is less than a vector, the other lanes are 0.
     #[inline(always)]
     pub(crate) fn load<S: Isa>(self, simd: S, at: usize, count: usize) -> Vector<S> {
@@ -81,17 +104,17 @@ impl Floats<'_> {
     }
 }
 
-/// Floats that a team writes. Each piece of work keeps to positions that no other touches.
+/// Elements that a team writes. Each piece of work keeps to positions that no other touches.
 #[derive(Clone, Copy)]
-pub(crate) struct Output<'a>(Floats<'a>);
+pub(crate) struct Output<'a, T = f32>(Elements<'a, T>);
 
-impl<'a> From<&'a mut [f32]> for Output<'a> {
-    fn from(floats: &'a mut [f32]) -> Self {
-        Self(Floats { start: floats.as_mut_ptr(), len: floats.len(), memory: PhantomData })
+impl<'a, T> From<&'a mut [T]> for Output<'a, T> {
+    fn from(all: &'a mut [T]) -> Self {
+        Self(Elements { start: all.as_mut_ptr(), len: all.len(), memory: PhantomData })
     }
 }
 
-impl Output<'_> {
+impl<'a, T: Copy> Output<'a, T> {
     #[inline(always)]
     pub fn part(self, at: usize, len: usize) -> Self {
         Self(self.0.part(at, len))
@@ -103,11 +126,30 @@ impl Output<'_> {
     }
 
     #[inline(always)]
-    pub fn set(self, at: usize, value: f32) {
+    pub fn set(self, at: usize, value: T) {
         // SAFETY: `part` has checked the bounds, and the memory was lent for writing.
         unsafe { self.part(at, 1).start.write(value) }
     }
 
+    /// Stores values from the start on, until they or the room end.
+    #[inline(always)]
+    pub fn write(self, values: impl Iterator<Item = T>) {
+        for (at, value) in (0..self.len).zip(values) {
+            // SAFETY: the position is within the length, and the memory was lent for writing.
+            unsafe { self.start.add(at).write(value) }
+        }
+    }
+
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Output<'a, U>
+    where
+        T: Pod,
+    {
+        Output(self.0.cast())
+    }
+}
+
+impl Output<'_> {
     /// Stores a vector, or its first `count` lanes if that is less.
     #[inline(always)]
     pub fn store<S: Isa>(self, at: usize, count: usize, vector: Vector<S>) {
@@ -122,11 +164,11 @@ impl Output<'_> {
     }
 }
 
-impl<'a> Deref for Output<'a> {
-    type Target = Floats<'a>;
+impl<'a, T> Deref for Output<'a, T> {
+    type Target = Elements<'a, T>;
 
     #[inline(always)]
-    fn deref(&self) -> &Floats<'a> {
+    fn deref(&self) -> &Elements<'a, T> {
         &self.0
     }
 }

@@ -1,4 +1,4 @@
-//! Float32 kernels for the layers of neural networks, and the threads that run them.
+//! Kernels for the layers of neural networks, and the threads that run them.
 //!
 //! Each takes any shape, keeps nothing between calls, and is written once for AVX-512, AVX2 and NEON.
 //! The order of every sum depends on the shapes alone, so the bits of a result do not depend on the
@@ -12,9 +12,11 @@ mod copy;
 mod encoding;
 mod epilogue;
 mod floats;
+mod integers;
 mod isa;
 mod layer_product;
 mod linear;
+mod lookup;
 mod math;
 mod matmul;
 mod norm;
@@ -31,6 +33,7 @@ mod team;
 #[cfg(test)]
 mod testing;
 mod tile;
+mod typed;
 mod vector;
 mod weights;
 mod window;
@@ -41,9 +44,11 @@ pub use convolution::Convolution;
 pub use copy::{copy, fill};
 pub use encoding::Precision;
 pub use epilogue::Epilogue;
-pub use floats::Floats;
+pub use floats::{Elements, Floats};
+pub use integers::{IntegerFunction, map_integers};
 pub use isa::InstructionSet;
 pub use linear::{InputRows, finish_linear, linear, linear_of_all};
+pub use lookup::{Index, Lookup};
 pub use matmul::matmul;
 pub use norm::{BatchNorm, GroupNorm, LayerNorm};
 pub use pointwise::{Binary, Chain, Instruction, Program, Source, Unary, pointwise};
@@ -52,5 +57,6 @@ pub use recurrent::{Cell, Recurrence};
 pub use reduce::{Reduction, mean};
 pub use softmax::softmax;
 pub use strided::{Dims, Matrix, Strided, Target, row_major_strides};
+pub use typed::{ElementType, Typed, TypedTarget};
 pub use weights::{WeightShape, Weights};
 pub use window::{Image, Window};

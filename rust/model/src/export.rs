@@ -13,7 +13,6 @@ mod lower;
 mod operands;
 mod primitives;
 mod record;
-mod scalar;
 mod schema;
 mod weights;
 

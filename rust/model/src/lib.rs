@@ -13,6 +13,7 @@ pub mod overhead;
 mod package;
 mod passes;
 mod plan;
+mod scalar;
 mod structure;
 mod vision;
 

@@ -21,8 +21,9 @@ inline std::unique_ptr<RawTensor> empty(Sizes sizes, int8_t dtype, int8_t index)
                                   : at::empty(array(sizes), at::dtype(type).device(device(index))));
 }
 
-inline std::unique_ptr<RawTensor> empty_floats(Sizes sizes, Sizes strides) {
-  return own<RawTensor>(at::detail::empty_strided_cpu(array(sizes), array(strides), c10::kFloat));
+inline std::unique_ptr<RawTensor> empty_on_host(Sizes sizes, Sizes strides, int8_t dtype) {
+  return own<RawTensor>(
+      at::detail::empty_strided_cpu(array(sizes), array(strides), c10::ScalarType(dtype)));
 }
 
 // The tensor owns `lender` from here on, also when this throws.

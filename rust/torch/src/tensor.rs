@@ -26,9 +26,9 @@ impl Tensor {
         Ok(Self::own(bridge::empty(sizes, dtype.0, device.0)?))
     }
 
-    /// An uninitialised float32 tensor in host memory.
-    pub fn empty_floats(sizes: &[i64], strides: &[i64]) -> Result<Self> {
-        Ok(Self::own(bridge::empty_floats(sizes, strides)?))
+    /// An uninitialised tensor in host memory.
+    pub fn empty_on_host(sizes: &[i64], strides: &[i64], dtype: DType) -> Result<Self> {
+        Ok(Self::own(bridge::empty_on_host(sizes, strides, dtype.0)?))
     }
 
     /// A row-major tensor on memory that is not ours. `lender` is dropped with its last view.
@@ -223,12 +223,6 @@ impl Memory<'_> {
         start
             .is_aligned()
             .then(|| NonNull::slice_from_raw_parts(start, self.0.len() / size_of::<T>()))
-    }
-
-    pub fn bytes(self, range: Range<usize>) -> impl Iterator<Item = u8> {
-        assert!(range.end <= self.0.len());
-        // SAFETY: each index is within the memory.
-        range.map(move |at| unsafe { self.0.cast::<u8>().add(at).read() })
     }
 
     /// Turns every byte that is not 0 into 1, as libtorch's kernels expect of a bool.

@@ -9,8 +9,8 @@ use torchscope_torch::{
 
 use super::operands::{Values, declared_type};
 use super::primitives::{ARITHMETIC, ASSERT, CALL, KEEP, WRAP_NUMBER};
-use super::scalar::Function;
 use super::schema::{Argument, NamedArgument, Node as Step};
+use crate::scalar::Function;
 
 /// What the passes know by another name. The arguments are the same.
 const RENAMED: [(&str, &str); 6] = [

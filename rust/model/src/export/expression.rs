@@ -2,7 +2,7 @@
 
 use torchscope_torch::{Result, bail};
 
-use super::scalar::{Function, Scalar};
+use crate::scalar::{Function, Scalar};
 
 /// Parsing, evaluating and freeing an expression all recurse.
 const MOST_DEPTH: usize = 200;

@@ -3,7 +3,7 @@
 use torchscope_torch::{Result, bail};
 
 use super::expression::Expression;
-use super::scalar::{Function, Scalar};
+use crate::scalar::{Function, Scalar};
 use crate::structure::{Key, Leaf};
 
 /// A number that follows from a call's flat inputs.

@@ -9,8 +9,8 @@ use super::assumptions::symbols_of_two_or_more;
 use super::expression::Expression;
 use super::formula::{Formula, Linear};
 use super::operands::literal;
-use super::scalar::Scalar;
 use super::schema::{Argument, CallSignature, Program, Size};
+use crate::scalar::Scalar;
 use crate::structure::{Key, Leaf, Structure};
 
 pub(crate) struct Inputs {

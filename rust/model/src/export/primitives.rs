@@ -2,7 +2,7 @@
 
 use torchscope_torch::{DType, Device, Operator, Primitive, Tensor, Value, bail, runtime};
 
-use super::scalar::{Function, Scalar};
+use crate::scalar::{Function, Scalar};
 
 pub(crate) static PRIMITIVES: [&Primitive; 6] =
     [&ARITHMETIC, &ASSERT, &AUTOCAST, &CALL, &KEEP, &WRAP_NUMBER];

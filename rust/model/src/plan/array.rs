@@ -1,6 +1,6 @@
-//! A float32 tensor as the kernels see it.
+//! A tensor as the kernels see it.
 //!
-//! A kernel may lay its result out in another way than PyTorch would, such as channels-last. The array
+//! A kernel may lay a float32 result out in another way than PyTorch would, such as channels-last. The array
 //! then has two layouts: the actual one, and the nominal one that PyTorch would give it. It is copied
 //! into the nominal one when libtorch or the caller gets to see it, once for all of its views.
 
@@ -9,8 +9,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
-use torchscope_kernels::{self as kernels, Context, Dims, Floats, Strided, Target};
-use torchscope_torch::{DType, Error, Kind, Result, Tensor};
+use torchscope_kernels::{
+    self as kernels, Context, Dims, ElementType, Elements, Floats, IntegerFunction, Strided,
+    Target, Typed, TypedTarget,
+};
+use torchscope_torch::{DType, Element, Error, Kind, Result, Tensor};
 
 use super::layout::Layout;
 
@@ -30,6 +33,7 @@ struct View {
 
 struct Base {
     tensor: Tensor,
+    element: ElementType,
     relaid: Option<Box<Relaid>>,
 }
 
@@ -43,20 +47,25 @@ struct Relaid {
 }
 
 impl Array {
-    /// `None` unless it is an ordinary float32 tensor in host memory, and not empty.
+    /// `None` unless it is an ordinary tensor in host memory, of a type that kernels take, and not empty.
     pub fn of(tensor: Tensor) -> Option<Self> {
-        let layout = layout_of(&tensor).filter(|_| tensor.dtype() == DType::FLOAT32)?;
-        tensor.storage_memory().as_elements::<f32>()?;
-        Some(Self::on(tensor, layout, None))
+        let (element, layout) = (element_type(tensor.dtype().0.into())?, layout_of(&tensor)?);
+        let address = tensor.storage_memory().as_ptr().addr().get();
+        address.is_multiple_of(element.size()).then(|| Self::on(tensor, element, layout, None))
     }
 
     /// Takes a new tensor for one with the `nominal` layout.
     pub fn standing_for(tensor: Tensor, nominal: Layout) -> Option<Self> {
         let Self(view) = Self::of(tensor)?;
-        Some(Self::on(view.base.tensor.clone(), view.actual.clone(), Some(nominal)))
+        Some(Self::on(
+            view.base.tensor.clone(),
+            view.base.element,
+            view.actual.clone(),
+            Some(nominal),
+        ))
     }
 
-    /// A new array, which `fill` gets in the `actual` layout. Both layouts are dense.
+    /// A new float32 array, which `fill` gets in the `actual` layout. Both layouts are dense.
     pub fn compute(
         actual: &Layout,
         nominal: Layout,
@@ -67,12 +76,31 @@ impl Array {
             true => (nominal, None),
             false => (actual.clone(), Some(nominal)),
         };
-        let (sizes, strides) = (signed(&actual.sizes)?, signed(&actual.strides)?);
-        let mut tensor = Tensor::empty_floats(&sizes, &strides).ok()?;
-        fill(tensor.elements_mut().ok()?).ok().map(|()| Self::on(tensor, actual, nominal))
+        let mut tensor = uninitialised(ElementType::Float32, &actual)?;
+        fill(tensor.elements_mut().ok()?).ok()?;
+        Some(Self::on(tensor, ElementType::Float32, actual, nominal))
     }
 
-    fn on(tensor: Tensor, actual: Layout, nominal: Option<Layout>) -> Self {
+    /// A new array of any type, with a dense layout.
+    pub fn compute_typed(
+        element: ElementType,
+        layout: Layout,
+        fill: impl FnOnce(TypedTarget) -> kernels::Result,
+    ) -> Option<Self> {
+        let mut tensor = uninitialised(element, &layout)?;
+        fill(TypedTarget { element, bytes: tensor.elements_mut().ok()?, strides: &layout.strides })
+            .ok()?;
+        Some(Self::on(tensor, element, layout, None))
+    }
+
+    /// A new int64 array. `values` are in the order of its memory.
+    pub fn of_integers(layout: Layout, values: impl Iterator<Item = i64>) -> Option<Self> {
+        let mut tensor = uninitialised(ElementType::Int64, &layout)?;
+        tensor.elements_mut().ok()?.iter_mut().zip(values).for_each(|(to, value)| *to = value);
+        Some(Self::on(tensor, ElementType::Int64, layout, None))
+    }
+
+    fn on(tensor: Tensor, element: ElementType, actual: Layout, nominal: Option<Layout>) -> Self {
         let relaid = nominal.clone().map(|nominal| {
             Box::new(Relaid {
                 actual: actual.clone(),
@@ -81,8 +109,20 @@ impl Array {
                 is_claimed: false.into(),
             })
         });
-        let base = Arc::new(Base { tensor, relaid });
+        let base = Arc::new(Base { tensor, element, relaid });
         Self(Arc::new(View { base, actual, nominal, is_base: true, tensor: OnceCell::new() }))
+    }
+
+    pub fn element(&self) -> ElementType {
+        self.0.base.element
+    }
+
+    pub fn dtype(&self) -> DType {
+        dtype_of(self.element())
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.element() == ElementType::Float32
     }
 
     pub fn actual(&self) -> &Layout {
@@ -107,19 +147,34 @@ impl Array {
 
     /// Its memory, from its first element on.
     pub fn floats(&self) -> Floats<'_> {
-        self.floats_from(self.0.actual.offset)
+        self.elements()
+    }
+
+    /// The same, for any type of the elements' size.
+    pub fn elements<T: Element>(&self) -> Elements<'_, T> {
+        self.storage().skip(self.actual().offset)
     }
 
     #[allow(unsafe_code, reason = "kernels read libtorch's memory")]
-    fn floats_from(&self, offset: usize) -> Floats<'_> {
+    fn storage<T: Element>(&self) -> Elements<'_, T> {
         let memory = self.0.base.tensor.storage_memory().as_elements().expect("it was aligned");
         // SAFETY: the storage stays where it is while a kernel runs, as nothing else does then.
-        unsafe { Floats::from_raw(memory) }.skip(offset)
+        unsafe { Elements::from_raw(memory) }
     }
 
     /// Its memory under a layout that comes from its actual one.
     pub fn strided<'a>(&'a self, layout: &'a Layout) -> Strided<'a> {
-        Strided { data: self.floats_from(layout.offset), strides: &layout.strides }
+        Strided { data: self.storage().skip(layout.offset), strides: &layout.strides }
+    }
+
+    /// Its memory from its first element on, under strides that come from its actual ones.
+    pub fn typed<'a>(&'a self, strides: &'a [usize]) -> Typed<'a> {
+        let element = self.element();
+        Typed {
+            element,
+            bytes: self.storage().skip(self.actual().offset * element.size()),
+            strides,
+        }
     }
 
     /// Applies a change to both layouts. `None` if either does not allow it.
@@ -139,6 +194,12 @@ impl Array {
 
     /// A copy with these layouts.
     pub fn copied(&self, context: &Context, actual: &Layout, nominal: Layout) -> Option<Self> {
+        if !self.is_float() {
+            let source = [self.typed(&self.actual().strides)];
+            return Self::compute_typed(self.element(), nominal, |target| {
+                kernels::map_integers(context, IntegerFunction::Copy, self.sizes(), &source, target)
+            });
+        }
         Self::compute(actual, nominal, |data| {
             let target = Target { data, strides: &actual.strides };
             kernels::copy(context, self.sizes(), self.strided(self.actual()), target)
@@ -213,6 +274,29 @@ impl Array {
     pub fn actual_tensor(&self) -> Result<Tensor> {
         view_of_tensor(&self.0.base.tensor, self.actual())
     }
+}
+
+/// Takes libtorch's code for a dtype.
+pub(super) fn element_type(code: i64) -> Option<ElementType> {
+    use ElementType::*;
+    [Float32, Int64, Bool, Int32]
+        .into_iter()
+        .find(|&element| i64::from(dtype_of(element).0) == code)
+}
+
+fn dtype_of(element: ElementType) -> DType {
+    match element {
+        ElementType::Bool => DType::BOOL,
+        ElementType::Int32 => DType::INT32,
+        ElementType::Int64 => DType::INT64,
+        ElementType::Float32 => DType::FLOAT32,
+    }
+}
+
+fn uninitialised(element: ElementType, layout: &Layout) -> Option<Tensor> {
+    layout.is_moderate().then_some(())?;
+    Tensor::empty_on_host(&signed(&layout.sizes)?, &signed(&layout.strides)?, dtype_of(element))
+        .ok()
 }
 
 /// The error for a kernel that a limit ended. The thread's operation has the cause.

@@ -109,6 +109,11 @@ impl<'a> Call<'a> {
         self.item(name)?.as_array()
     }
 
+    /// An array with any type of element.
+    pub fn any_array(&self, name: &str) -> Option<&'a Array> {
+        self.item(name)?.as_any_array()
+    }
+
     pub fn int(&self, name: &str) -> Option<i64> {
         self.item(name)?.as_int()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use torchscope_kernels::Context;
+use torchscope_kernels::{Context, ElementType};
 use torchscope_torch::{DType, IValue, Result, Stack, Tag, Tensor, Type, Value};
 
 use super::array::Array;
@@ -65,7 +65,17 @@ impl Item {
         })
     }
 
+    /// An array of float32.
     pub fn as_array(&self) -> Option<&Array> {
+        self.as_any_array().filter(|array| array.is_float())
+    }
+
+    /// An array of integers or bools.
+    pub fn as_integers(&self) -> Option<&Array> {
+        self.as_any_array().filter(|array| !array.is_float())
+    }
+
+    pub fn as_any_array(&self) -> Option<&Array> {
         match self {
             Self::Array(array) => Some(array),
             _ => None,
@@ -134,10 +144,14 @@ impl Item {
     pub fn as_number(&self) -> Option<f64> {
         match self {
             &Self::Int(number) => Some(number as f64),
-            Self::Array(array) => (array.rank() == 0).then(|| array.floats().get(0).into()),
+            Self::Array(array) if array.rank() == 0 => match array.element() {
+                ElementType::Float32 => Some(array.floats().get(0).into()),
+                ElementType::Int64 => Some(array.elements::<i64>().get(0) as f64),
+                _ => None,
+            },
             Self::WrappedNumber(value) | Self::Other(value) => value.as_number().or_else(|| {
                 let tensor = value.as_tensor().filter(|tensor| {
-                    matches!(tensor.dtype(), DType::FLOAT64 | DType::INT64)
+                    tensor.dtype() == DType::FLOAT64
                         && tensor.host_geometry().is_some_and(|(sizes, ..)| sizes.is_empty())
                 });
                 tensor?.f_double_value(&[]).ok()

@@ -172,3 +172,18 @@ pub(super) fn position(index: i64, len: usize) -> Option<usize> {
     let from_start = if index < 0 { index + len as i64 } else { index };
     usize::try_from(from_start).ok().filter(|&from_start| from_start < len)
 }
+
+/// The sizes that all of these expand to, if there are any.
+pub(super) fn broadcast<'a>(mut all: impl Iterator<Item = &'a [usize]>) -> Option<Dims> {
+    all.try_fold(Dims::new(), |common, own| {
+        let (mut longer, shorter) = if own.len() > common.len() {
+            (own.into(), &common[..])
+        } else {
+            (common.clone(), own)
+        };
+        for (size, &other) in longer.iter_mut().rev().zip(shorter.iter().rev()) {
+            (*size == other || *size == 1 || other == 1).then(|| *size = other.max(*size))?;
+        }
+        Some(longer)
+    })
+}

@@ -7,8 +7,10 @@ mod attention;
 mod chain;
 mod convolution;
 mod copies;
+mod integers;
 pub(super) mod linear;
 mod lists;
+mod lookups;
 mod masks;
 mod norms;
 mod pointwise;
@@ -17,10 +19,12 @@ mod products;
 mod queries;
 mod recurrent;
 mod relaid;
+mod scalars;
+mod sequences;
 mod views;
 mod windows;
 
-use torchscope_graph::{EPILOGUE, Graph, Node, POINTWISE, Role, Value as Slot};
+use torchscope_graph::{EPILOGUE, Graph, INDEX_BY_EACH, Node, POINTWISE, Role, Value as Slot};
 
 use super::call::Call;
 use super::item::Item;
@@ -60,6 +64,8 @@ fn bookkeeping(operator: &str) -> Option<Function> {
         "__getitem__" => lists::element,
         "_unsafe_view" | "view" | "view_as" => views::view,
         "alias" | "detach" => views::alias,
+        "arithmetic" => scalars::arithmetic,
+        "assert_that" => scalars::assert_that,
         "contiguous" => copies::contiguous,
         "device" | "dim" | "dtype" | "numel" => queries::property,
         "expand" | "expand_as" => views::expand,
@@ -73,7 +79,7 @@ fn bookkeeping(operator: &str) -> Option<Function> {
         "split" | "split_with_sizes" => views::split,
         "squeeze" => views::squeeze,
         "t" | "transpose" => views::transpose,
-        "to" | "type_as" => copies::unconverted,
+        "to" | "type_as" => copies::convert,
         "unbind" => views::unbind,
         "unflatten" => views::unflatten,
         "unsqueeze" => views::unsqueeze,
@@ -85,17 +91,27 @@ fn bookkeeping(operator: &str) -> Option<Function> {
 fn function(operator: &str) -> Option<Function> {
     Some(match operator {
         "adaptive_avg_pool2d" => pooling::adaptive_average,
+        "arange" => sequences::arange,
         "attention" => attention::written_out,
         "avg_pool2d" | "max_pool2d" => pooling::pool,
         "bmm" | "matmul" | "mm" => products::matmul,
         "cat" | "concat" => copies::cat,
         "clone" => copies::clone,
         "constant_pad_nd" | "pad" => copies::pad,
-        "embedding" => linear::embedding,
+        "cumsum" => sequences::cumsum,
+        "embedding" => lookups::embedding,
+        "full_like" | "new_full" | "new_ones" | "new_zeros" | "ones_like" | "zeros_like" => {
+            sequences::filled
+        }
+        "gather" => lookups::gather,
         "group_norm" | "instance_norm" => norms::group_norm,
         "gru" | "lstm" => recurrent::layers,
+        INDEX_BY_EACH => lookups::index,
+        "index_select" => lookups::index_select,
         "layer_norm" | "rms_norm" => norms::layer_norm,
         "mean" => pooling::mean,
+        "repeat" => copies::repeat,
+        "roll" => copies::roll,
         "scaled_dot_product_attention" => attention::scaled_dot_product,
         "softmax" => norms::softmax,
         "stack" => copies::stack,
@@ -138,6 +154,7 @@ impl Kernel {
             .or_else(|| function(operator).map(Self::Function))
             .or_else(|| layer(operator).map(Self::Layer))
             .or_else(|| chain(node, None).map(Self::Pointwise))
+            .or_else(|| integers::takes(node).then_some(Self::Function(integers::pointwise)))
     }
 
     /// Whether the kernel's result is a list of the node's outputs, even if it has only one.
@@ -152,7 +169,7 @@ impl Kernel {
     pub fn run(&self, call: Call) -> Option<Item> {
         match self {
             Self::Bookkeeping(function) | Self::Function(function) => function(call),
-            Self::Pointwise(chain) => chain.run(call.frame),
+            Self::Pointwise(chain) => chain.run(call.frame).or_else(|| integers::pointwise(call)),
             Self::Layer(layer) => layer(call, None),
             Self::Epilogue(layer, chain) => {
                 layer(Call { node: &call.node.parts[0], ..call }, Some(chain))

@@ -114,7 +114,7 @@ fn uses_of_tensors(regions: &[&mut Region], context: &Context) -> Result<Vec<Use
     for (position, region) in regions.iter().enumerate() {
         let mut by_slot = HashMap::new();
         for (slot, item) in region.constants.iter().enumerate() {
-            let Some(Item::Array(array)) = item else { continue };
+            let Some(array) = item.as_ref().and_then(Item::as_array) else { continue };
             let tensor = array.to_tensor(context)?;
             let index = *by_identity.entry(tensor.identity()).or_insert_with(|| {
                 found.push(Uses { tensor, places: Vec::new(), packing: None, all: Vec::new() });

@@ -111,7 +111,7 @@ impl Shape {
     fn of(item: &Item) -> Option<Self> {
         let floats = |sizes: &[usize]| Self { sizes: sizes.into(), dtype: DType::FLOAT32 };
         Some(match item {
-            Item::Array(array) => floats(array.sizes()),
+            Item::Array(array) => Self { sizes: array.sizes().into(), dtype: array.dtype() },
             Item::Weight(weight) => floats(&weight.layout.sizes),
             _ => {
                 let tensor = item

@@ -10,7 +10,7 @@ use super::pointwise::{Format, Operand, Part, Translation};
 use crate::plan::array::Array;
 use crate::plan::call::{Call, Frame};
 use crate::plan::item::Item;
-use crate::plan::layout::Layout;
+use crate::plan::layout::{Layout, broadcast};
 
 pub(in crate::plan) struct Chain {
     program: Program,
@@ -35,12 +35,13 @@ impl Chain {
         });
         let rank = |array: &&Array| (array.actual().count(), array.rank(), array.is_relaid());
         let leader = values.max_by_key(rank).filter(|leader| leader.rank() > 0)?;
-        let sizes = leader.sizes();
+        let sizes = &self.common_sizes(frame)?[..];
         let arrays = read(frame, &self.operands, sizes)?;
         let layouts: SmallVec<_, 4> =
             arrays.iter().map(|array| array.actual().expanded(sizes)).collect::<Option<_>>()?;
         let nominal = self.nominal(sizes, &arrays.iter().map(Array::nominal).collect())?;
-        let relaid = leader.is_relaid().then(|| Layout::in_order(sizes, &leader.actual().order()));
+        let is_relaid = leader.is_relaid() && leader.rank() == sizes.len();
+        let relaid = is_relaid.then(|| Layout::in_order(sizes, &leader.actual().order()));
         let actual = relaid.unwrap_or_else(|| nominal.clone());
         let operands: SmallVec<_, 4> =
             arrays.iter().zip(&layouts).map(|(array, layout)| array.strided(layout)).collect();
@@ -51,23 +52,34 @@ impl Chain {
         Array::compute(&actual, nominal, fill).map(Item::Array)
     }
 
-    /// The layout of the last part's result. `None` unless each part has an input of the full sizes,
-    /// so that its result is float32 and no element of it is computed twice.
+    fn common_sizes(&self, frame: &Frame) -> Option<kernels::Dims> {
+        let arrays = self.operands.iter().filter_map(|operand| match operand {
+            Operand::Value(slot) | Operand::Mask(slot) => frame.get(*slot)?.as_any_array(),
+            _ => None,
+        });
+        broadcast(arrays.map(Array::sizes)).filter(|sizes| Layout::row_major(sizes).is_moderate())
+    }
+
+    /// The layout of the last part's result. `None` unless each part's result is float32 and has the
+    /// full sizes, so that no element of it is computed twice.
     fn nominal(&self, sizes: &[usize], operands: &SmallVec<&Layout, 4>) -> Option<Layout> {
         let is_plain = |layout: &&Layout| layout.rank() == 0 || layout.is_plainly_row_major();
         let (number, is_plain) = (Layout::row_major(&[]), operands.iter().all(is_plain));
         let mut results = SmallVec::<Layout, 2>::new();
         for part in &self.parts {
-            let is_full = |source: &Source| match *source {
-                Source::Operand(index) => {
-                    matches!(self.operands[index], Operand::Value(_))
-                        && operands[index].sizes[..] == *sizes
-                }
-                Source::Result(_) => true,
-                Source::Constant(_) => false,
-            };
             let leaders = if part.format == Format::Pointwise { 3 } else { 1 };
-            part.inputs.iter().take(leaders).any(is_full).then_some(())?;
+            let leaders = || part.inputs.iter().take(leaders);
+            let own_sizes = |source: &Source| match *source {
+                Source::Operand(index) => &operands[index].sizes[..],
+                Source::Result(_) => sizes,
+                Source::Constant(_) => &[],
+            };
+            let is_float_tensor = |source: &Source| {
+                let is_other = matches!(*source, Source::Operand(index) if !matches!(self.operands[index], Operand::Value(_)));
+                !is_other && !own_sizes(source).is_empty()
+            };
+            (leaders().any(is_float_tensor) && broadcast(leaders().map(own_sizes))?[..] == *sizes)
+                .then_some(())?;
             if is_plain {
                 continue;
             }

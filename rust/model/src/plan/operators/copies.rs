@@ -1,11 +1,12 @@
 //! Operators that only move elements.
 
 use smallvec::SmallVec;
-use torchscope_kernels::{self as kernels, Context, Dims, Target};
-use torchscope_torch::{DType, Device};
+use torchscope_kernels::{self as kernels, Context, Dims, IntegerFunction, Strided, Target};
+use torchscope_torch::Device;
 
+use super::integers::{self, Operand};
 use super::relaid;
-use crate::plan::array::Array;
+use crate::plan::array::{Array, element_type};
 use crate::plan::call::Call;
 use crate::plan::item::{Item, MOST_ELEMENTS};
 use crate::plan::layout::{Layout, position};
@@ -41,7 +42,7 @@ fn copy_into(context: &Context, from: &Array, data: &mut [f32], part: &Layout) -
 }
 
 pub(super) fn contiguous(call: Call) -> Option<Item> {
-    let array = call.array("self").filter(|_| call.int("memory_format") != Some(PRESERVE))?;
+    let array = call.any_array("self").filter(|_| call.int("memory_format") != Some(PRESERVE))?;
     let layout = in_format(call, array)?;
     match array.nominal().matches(&layout) {
         true => Some(array.clone().into()),
@@ -50,23 +51,73 @@ pub(super) fn contiguous(call: Call) -> Option<Item> {
 }
 
 pub(super) fn clone(call: Call) -> Option<Item> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     let nominal = in_format(call, array)?;
     array.copied(call.context(), &following(array, &nominal), nominal).map(Item::Array)
 }
 
-/// A conversion that has nothing to do.
-pub(super) fn unconverted(call: Call) -> Option<Item> {
+/// Whether the options of a new tensor ask for nothing special.
+pub(super) fn is_ordinary_on_cpu(call: Call) -> Option<bool> {
     let is_on_cpu = || call.item("device")?.as_other()?.as_device().map(|to| to == Device::CPU);
-    let is_same =
-        call.optional("dtype", Call::int)?.is_none_or(|to| to == i64::from(DType::FLOAT32.0))
-            && call.optional("layout", Call::int)?.is_none_or(|layout| layout == STRIDED)
+    Some(
+        call.optional("layout", Call::int)?.is_none_or(|layout| layout == STRIDED)
             && (call.lacks("device") || is_on_cpu()?)
-            && (!call.has("other") || call.array("other").is_some())
-            && call.optional("pin_memory", Call::flag)? != Some(true)
-            && call.optional("copy", Call::flag)? != Some(true)
-            && call.lacks("memory_format");
-    call.array("self").filter(|_| is_same).cloned().map(Item::Array)
+            && call.optional("pin_memory", Call::flag)? != Some(true),
+    )
+}
+
+/// A conversion that has nothing to do, or one from integers or bools.
+pub(super) fn convert(call: Call) -> Option<Item> {
+    let array = call.any_array("self").filter(|_| call.lacks("memory_format"))?;
+    (is_ordinary_on_cpu(call)? && call.optional("copy", Call::flag)? != Some(true)).then_some(())?;
+    let element = match call.optional("other", Call::any_array)? {
+        Some(other) => other.element(),
+        None => call.optional("dtype", Call::int)?.map_or(Some(array.element()), element_type)?,
+    };
+    if element == array.element() {
+        return Some(array.clone().into());
+    }
+    let source = (!array.is_float()).then_some([Operand::Array(array)])?;
+    integers::apply(call, IntegerFunction::Copy, &source, element, array.actual().of_copy())
+}
+
+pub(super) fn repeat(call: Call) -> Option<Item> {
+    let (input, counts) = (call.array("self")?, call.ints("repeats")?);
+    let added = counts.len().checked_sub(input.rank()).filter(|_| counts.len() <= 8)?;
+    let own = (0..added).fold(input.actual().clone(), |layout, _| layout.unsqueezed(0));
+    // Each axis becomes two, of which the outer one goes over the same elements again.
+    let (mut split, mut strides, mut sizes) = (Dims::new(), Dims::new(), Dims::new());
+    for (axis, &count) in counts.iter().enumerate() {
+        let count = usize::try_from(count).ok()?;
+        split.extend([count, own.sizes[axis]]);
+        strides.extend([0, own.strides[axis]]);
+        sizes.push(count.checked_mul(own.sizes[axis])?);
+    }
+    let (layout, source) =
+        (Layout::row_major(&sizes), Strided { data: input.floats(), strides: &strides });
+    let fill = |data: &mut [f32]| {
+        kernels::copy(
+            call.context(),
+            &split,
+            source,
+            Target { data, strides: &kernels::row_major_strides(&split) },
+        )
+    };
+    Array::compute(&layout, layout.clone(), fill).map(Item::Array)
+}
+
+/// As in libtorch, it joins the two parts for one axis after another.
+pub(super) fn roll(call: Call) -> Option<Item> {
+    let (shifts, dims) = (call.ints("shifts")?, call.ints("dims")?);
+    (shifts.len() == dims.len() && !dims.is_empty()).then_some(())?;
+    shifts.iter().zip(&dims).try_fold(call.item("self")?.clone(), |rolled, (shift, &dim)| {
+        let array = rolled.as_array()?;
+        let axis = array.actual().axis(dim)?;
+        let size = array.sizes()[axis];
+        let moved = Some(shift.rem_euclid(size as i64) as usize).filter(|&moved| moved > 0)?;
+        let part = |start, len| array.view(|layout| Some(layout.narrowed(axis, start, len)));
+        joined(call, &[part(size - moved, moved)?, part(0, size - moved)?], axis, true)
+    })
 }
 
 pub(super) fn cat(call: Call) -> Option<Item> {
@@ -137,9 +188,11 @@ pub(super) fn pad(call: Call) -> Option<Item> {
     let is_usual = widths.len() % 2 == 0
         && widths.len() / 2 <= input.rank()
         && widths.iter().all(|width| (0..1 << 24).contains(width))
-        && widths.iter().any(|&width| width > 0)
         && (value as f32).is_finite() == value.is_finite();
     is_usual.then_some(())?;
+    if widths.iter().all(|&width| width == 0) {
+        return clone(call);
+    }
     // The widths come in pairs, from the last axis on.
     let margins = || {
         let pairs = widths.chunks(2).map(|pair| (pair[0] as usize, pair[1] as usize));

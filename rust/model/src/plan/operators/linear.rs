@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use torchscope_kernels::{self as kernels, Dims, Epilogue, Matrix, Weights};
-use torchscope_torch::{DType, Device, Error, Kind};
+use torchscope_torch::{Error, Kind};
 
 use super::chain::{Chain, after_layer};
 use crate::plan::array::Array;
@@ -83,17 +83,13 @@ pub(super) fn linear(call: Call, chain: Option<&Chain>) -> Option<Item> {
 }
 
 /// For a language model whose output layer shares its table of tokens.
-pub(super) fn embedding(call: Call) -> Option<Item> {
+pub(super) fn packed_embedding(call: Call, ids: &Array) -> Option<Item> {
     let Item::Weight(table) = call.item("weight")? else { return None };
     (table.packing == packing(call)?.1).then_some(())?;
-    let ids = call.item("indices")?.as_other()?.as_tensor().filter(|ids| {
-        matches!(ids.dtype(), DType::INT32 | DType::INT64) && ids.device() == Device::CPU
-    })?;
     let (rows, width) = (table.layout.sizes[0], table.layout.sizes[1]);
-    let sizes: Dims =
-        ids.host_geometry()?.0.iter().map(|&size| size as usize).chain([width]).collect();
+    let sizes: Dims = ids.sizes().iter().copied().chain([width]).collect();
     let layout = Some(Layout::row_major(&sizes)).filter(Layout::is_moderate)?;
-    let ids = ids.integers().ok()?;
+    let ids = ids.to_tensor(call.context()).ok()?.integers().ok()?;
     if !ids.iter().all(|id| (0..rows as i64).contains(id)) {
         return call.fail(Error::new(Kind::Execution, "index out of range in self"));
     }

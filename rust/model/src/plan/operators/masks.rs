@@ -1,19 +1,19 @@
 //! Masks of bools, as floats that kernels can read.
 
-use torchscope_torch::DType;
+use torchscope_kernels::ElementType;
 
-use crate::plan::array::{Array, layout_of};
+use crate::plan::array::Array;
 use crate::plan::item::Item;
 
 /// Turns true into 0 and false into minus infinity, with the same strides. What it repeats is converted once.
 pub(super) fn additive_mask(item: &Item) -> Option<Array> {
-    let mask = item.as_other()?.as_tensor().filter(|mask| mask.dtype() == DType::BOOL)?;
-    let (whole, storage) = (layout_of(&mask)?, mask.storage_memory());
+    let mask = item.as_integers().filter(|mask| mask.element() == ElementType::Bool)?;
+    let whole = mask.actual();
     let repeated = (0..whole.rank()).filter(|&axis| whole.strides[axis] == 0);
     let distinct = repeated.fold(whole.clone(), |layout, axis| layout.narrowed(axis, 0, 1));
     let layout = distinct.is_dense().then(|| distinct.of_copy())?;
     let convert = |data: &mut [f32]| {
-        let flags = storage.bytes(distinct.offset..distinct.offset + data.len());
+        let flags = mask.elements::<u8>().part(0, data.len()).iter();
         for (term, flag) in data.iter_mut().zip(flags) {
             *term = if flag == 0 { f32::NEG_INFINITY } else { 0.0 };
         }

@@ -1,12 +1,12 @@
 //! Questions about a tensor that need none of its elements, so that it stays as it lies.
 
-use torchscope_torch::{DType, Device};
+use torchscope_torch::Device;
 
 use crate::plan::call::Call;
 use crate::plan::item::Item;
 
 pub(super) fn size(call: Call) -> Option<Item> {
-    let layout = call.array("self")?.actual();
+    let layout = call.any_array("self")?.actual();
     Some(match call.has("dim") {
         true => Item::Int(layout.sizes[layout.axis(call.int("dim")?)?] as i64),
         false => Item::Ints(layout.sizes.iter().map(|&size| size as i64).collect()),
@@ -14,12 +14,12 @@ pub(super) fn size(call: Call) -> Option<Item> {
 }
 
 pub(super) fn property(call: Call) -> Option<Item> {
-    let layout = call.items().next()?.as_array()?.actual();
+    let array = call.items().next()?.as_any_array()?;
     Some(match call.node.operator.as_str() {
         "device" => Item::Other(Device::CPU.into()),
-        "dim" => Item::Int(layout.rank() as i64),
-        "dtype" => Item::Int(DType::FLOAT32.0.into()),
-        _ => Item::Int(layout.count() as i64),
+        "dim" => Item::Int(array.rank() as i64),
+        "dtype" => Item::Int(array.dtype().0.into()),
+        _ => Item::Int(array.actual().count() as i64),
     })
 }
 

@@ -13,12 +13,12 @@ fn changed(array: &Array, change: impl Fn(&Layout) -> Layout) -> Option<Item> {
 
 /// The array `self`, and the axis that `dim` names.
 fn along_dim(call: Call<'_>) -> Option<(&Array, usize)> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     Some((array, array.actual().axis(call.int("dim")?)?))
 }
 
 pub(super) fn alias(call: Call) -> Option<Item> {
-    changed(call.array("self")?, Layout::clone)
+    changed(call.any_array("self")?, Layout::clone)
 }
 
 /// Sizes whose product is `count`. One of `wanted` may be -1.
@@ -38,8 +38,9 @@ fn inferred(wanted: &[i64], count: usize) -> Option<Dims> {
 
 /// The sizes in the argument `name`, or those of `other`.
 fn wanted_sizes(call: Call, name: &str) -> Option<Dims> {
-    let of_other = || Some(call.array("other")?.sizes().iter().map(|&size| size as i64).collect());
-    inferred(&call.ints(name).or_else(of_other)?, call.array("self")?.actual().count())
+    let of_other =
+        || Some(call.any_array("other")?.sizes().iter().map(|&size| size as i64).collect());
+    inferred(&call.ints(name).or_else(of_other)?, call.any_array("self")?.actual().count())
 }
 
 /// `None` where PyTorch could not make a view either.
@@ -57,15 +58,15 @@ fn viewed_or_copied(call: Call, array: &Array, sizes: &[usize]) -> Option<Item> 
 }
 
 pub(super) fn view(call: Call) -> Option<Item> {
-    viewed(call, call.array("self")?, &wanted_sizes(call, "size")?).map(Item::Array)
+    viewed(call, call.any_array("self")?, &wanted_sizes(call, "size")?).map(Item::Array)
 }
 
 pub(super) fn reshape(call: Call) -> Option<Item> {
-    viewed_or_copied(call, call.array("self")?, &wanted_sizes(call, "shape")?)
+    viewed_or_copied(call, call.any_array("self")?, &wanted_sizes(call, "shape")?)
 }
 
 pub(super) fn flatten(call: Call) -> Option<Item> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     let axis = |name| array.actual().axis(call.int(name)?);
     let (first, last, own) = (axis("start_dim")?, axis("end_dim")?, array.sizes());
     if first >= last {
@@ -86,8 +87,8 @@ pub(super) fn unflatten(call: Call) -> Option<Item> {
 }
 
 pub(super) fn expand(call: Call) -> Option<Item> {
-    let array = call.array("self").filter(|array| array.rank() > 0)?;
-    let sizes = match call.array("other") {
+    let array = call.any_array("self").filter(|array| array.rank() > 0)?;
+    let sizes = match call.any_array("other") {
         Some(other) => other.sizes().into(),
         None => {
             let wanted = call.ints("size")?;
@@ -103,7 +104,7 @@ pub(super) fn expand(call: Call) -> Option<Item> {
 }
 
 pub(super) fn permute(call: Call) -> Option<Item> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     let order: Dims =
         call.ints("dims")?.iter().map(|&dim| array.actual().axis(dim)).collect::<Option<_>>()?;
     (order.len() == array.rank() && (0..order.len()).all(|axis| order.contains(&axis)))
@@ -111,7 +112,7 @@ pub(super) fn permute(call: Call) -> Option<Item> {
 }
 
 pub(super) fn transpose(call: Call) -> Option<Item> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     let axis = |name| array.actual().axis(call.int(name)?);
     let (first, second) = match call.has("dim0") {
         true => (axis("dim0")?, axis("dim1")?),
@@ -121,7 +122,7 @@ pub(super) fn transpose(call: Call) -> Option<Item> {
 }
 
 pub(super) fn unsqueeze(call: Call) -> Option<Item> {
-    let array = call.array("self")?;
+    let array = call.any_array("self")?;
     let axis = position(call.int("dim")?, array.rank() + 1)?;
     changed(array, |layout| layout.unsqueezed(axis))
 }

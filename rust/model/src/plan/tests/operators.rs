@@ -8,7 +8,8 @@ use crate::footprint::all_parts;
 /// The step that must run on a kernel for some inputs, and an expression.
 ///
 /// `x` and `y` are images of one shape, which a kernel may have laid out in its own way. `c` is their
-/// number of channels, `v` has an element for each, and `w(...)` makes a weight.
+/// number of channels, `v` has an element for each, and `w(...)` makes a weight. `i` and `j` are
+/// small integers with the inputs' layouts, and `b` has bools.
 #[rustfmt::skip]
 const EXPRESSIONS: &[(&str, &str)] = &[
     ("add", "x + y"), ("sub", "x - y[:1]"), ("mul", "v[:, None, None] * x"), ("div", "x / 3"),
@@ -65,6 +66,27 @@ const EXPRESSIONS: &[(&str, &str)] = &[
     ("scaled_dot_product_attention", "torch.scaled_dot_product_attention(x, y, y, x[0, :, :, :1])"),
     ("scaled_dot_product_attention", "torch.scaled_dot_product_attention(x, y[:, :2], y[:, :2], enable_gqa=True)"),
     ("scaled_dot_product_attention", "torch.scaled_dot_product_attention(x[0], y[0], y[0, :, :, :2])"),
+    ("add", "i + j"), ("sub", "i - j[:1, :, :1]"), ("rsub", "torch.ops.aten.rsub(i, 5)"), ("mul", "i.int() * j"), ("mul", "b * i"),
+    ("mul", "b * (j > 0), b * 3"), ("add", "i.int() + j[0, 0, 0, 0], b + b"), ("add", "i.int() + 2147483647, i + 0.5"),
+    ("sub", "i - 1, b - b"), ("neg", "-i"), ("abs", "i.int().abs()"), ("add_", "(i * 2).add_(j[:1])"),
+    ("clamp", "i.clamp(-1, 2), i.clamp(2, 1), i.clamp(min=1)"), ("min", "torch.min(i, j), torch.max(i, j[:, :1]), i.max()"),
+    ("__and__", "b & (j > 1), i & j, b & i[0, 0, 0, 0].int()"), ("__or__", "b | (j > 1), i | 3"),
+    ("bitwise_not", "~b, ~i"), ("logical_not", "i.logical_not()"), ("eq", "i == j, i != 1, b == 1, i.int() == 4294967297"),
+    ("lt", "i < j[:, :, :1], i <= j.int(), i > j, i[:, :1] >= j[..., :1], i > 0.5"),
+    ("where", "torch.where(b, i, j[:1]), torch.where(b[:, :1], i.int(), 7), torch.where(b, 1, 2)"),
+    ("where", "torch.where(b[:, :1], x[:1], -1.)"), ("mul", "x[:, :1] * y[:, :, :1]"),
+    ("to", "i.float(), i.int(), b.long(), i.to(torch.bool), i.long(), i"), ("type_as", "b.type_as(x), i.type_as(b)"),
+    ("expand_as", "i[:, :1].expand_as(x).transpose(1, 2).reshape(-1), b[0].unsqueeze(1).contiguous(), i.clone()"),
+    ("arange", "torch.arange(c), torch.arange(-2, c), torch.arange(1, c, 2), torch.arange(c, c), torch.arange(c, dtype=torch.int32)"),
+    ("cumsum", "i.cumsum(-1), b.cumsum(3), i.int().cumsum(1)"), ("new_ones", "i.new_ones([2, c]), x.new_zeros([c], dtype=torch.bool)"),
+    ("full_like", "torch.full_like(i, 3), torch.ones_like(b), torch.zeros_like(x, dtype=torch.int32)"),
+    ("embedding", "torch.embedding(w(9, c), i + 4), torch.embedding(x[0, :, :, 0], i.int()[0, 0] * 0)"),
+    ("embedding", "torch.embedding(w(7, 3).t(), i[0, 0, 0, 0])"), ("index_select", "x.index_select(2, i[0, 0, 0].abs() % 2), b.index_select(0, i[0, :, 0, 0] * 0)"),
+    ("gather", "x.gather(1, i.abs() % c), i.gather(-1, j[:1, :, :1].abs() % 2)"), ("gather", "x.gather(3, i[..., :1].expand_as(x))"),
+    ("ListConstruct+index", "x[:, i[0, 0] % c], x[:, :, j[0, :, :1, :1] % 2 - 1, i[0, 0] * 0], b[i[0, 0, 0] * 0]"),
+    ("ListConstruct+index", "x[:, i[0, 0, 0, :1]], x[b], x[i * 0, :, i * 0]"),
+    ("repeat", "x.repeat(2, 1, 3, 1), x[0, 0].repeat(2, 1, 2), x.repeat(1, 1, 1, 1)"),
+    ("roll", "x.roll([1, -2], [1, 3]), x.roll([7], [2])"), ("pad", "torch.pad(x, [0, 0, 0, 0], 'constant', None), x"),
     ("lstm", "torch.lstm(x[0], [w(1, c, 3), w(1, c, 3)], [w(12, x.size(3)), w(12, 3)], False, 1, 0., False, False, True)"),
     ("gru", "torch.gru(x[0], w(2, x.size(2), 2), [w(6, x.size(3)), w(6, 2), w(6), w(6), w(6, x.size(3)), w(6, 2), w(6), w(6)], True, 1, 0., False, True, False)"),
 ];
@@ -81,7 +103,7 @@ fn source(expression: &str, x: &str, y: &str) -> String {
     );
     let y = y.replace("first", "second");
     format!(
-        "def forward(self, first, second, table):\n  c = first.size(1)\n  v = table[7:7 + c]\n  x = {x}\n  y = {y}\n  return table[:1] + 1, ({expression})"
+        "def forward(self, first, second, table):\n  c = first.size(1)\n  v = table[7:7 + c]\n  x = {x}\n  y = {y}\n  i = (first * 4).long()\n  j = (second * 4).long()\n  b = first > 0\n  return table[:1] + 1, ({expression})"
     )
 }
 
@@ -100,14 +122,14 @@ fn image(rng: &mut Rng, sizes: [i64; 4]) -> Tensor {
     random(rng, &stored).narrow(3, 0, len).permute(back).into()
 }
 
-/// Each tensor's sizes, strides and offset, and the first tensor with its storage and its identity.
+/// Each tensor's dtype, sizes, strides and offset, and the first tensor with its storage and its identity.
 fn structure(results: &[Tensor], inputs: &[Tensor]) -> Vec<String> {
     let all: Vec<_> = inputs.iter().chain(results).collect();
     let storage = |tensor: &Tensor| tensor.storage().unwrap().identity();
     let describe = |tensor: &Tensor| {
         let shared = all.iter().position(|other| storage(other) == storage(tensor));
         let same = all.iter().position(|other| other.identity() == tensor.identity());
-        format!("{:?} {shared:?} {same:?}", tensor.host_geometry())
+        format!("{:?} {:?} {shared:?} {same:?}", tensor.dtype(), tensor.host_geometry())
     };
     results.iter().map(describe).collect()
 }

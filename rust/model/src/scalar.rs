@@ -3,7 +3,7 @@
 use torchscope_torch::{IValue, Result, Value, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Scalar {
+pub(crate) enum Scalar {
     Bool(bool),
     Int(i64),
     Float(f64),
@@ -54,7 +54,7 @@ static FUNCTIONS: &[(&[&str], Body)] = &[
 
 /// One of Python's functions of numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Function(pub usize);
+pub(crate) struct Function(pub usize);
 
 impl Function {
     /// Takes a name such as `add`, `_operator.add`, `math.floor` or `torch.sym_max`.
