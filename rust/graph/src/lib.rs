@@ -13,4 +13,7 @@ mod uses;
 
 pub use graph::{Argument, Constant, Graph, Node, Value};
 pub use liveness::last_uses;
-pub use passes::{Catalog, EPILOGUE, INDEX_BY_EACH, POINTWISE, Role, optimize};
+pub use passes::{
+    Catalog, EPILOGUE, GATHERED_PRODUCT, INDEX_BY_EACH, POINTWISE, Role, WEIGHTED_SUM,
+    WRITTEN_RMS_NORM, optimize,
+};

@@ -10,19 +10,26 @@ mod linear;
 mod norms;
 mod padding;
 mod pointwise;
+mod products;
+mod rms_norm;
 
 pub(crate) use fusion::Pass;
 pub use fusion::{Catalog, Role};
 pub use indexing::INDEX_BY_EACH;
 pub use pointwise::{EPILOGUE, POINTWISE};
+pub use products::{GATHERED_PRODUCT, WEIGHTED_SUM};
+pub use rms_norm::WRITTEN_RMS_NORM;
 
 use crate::graph::Graph;
 
 /// In this order, because each takes nodes that a later one would.
-const PIPELINE: [Pass; 7] = [
+const PIPELINE: [Pass; 10] = [
     indexing::PASS,
     linear::PASS,
     attention::PASS,
+    products::GATHERS,
+    products::WEIGHTED_SUMS,
+    rms_norm::PASS,
     padding::PASS,
     norms::PASS,
     pointwise::CHAINS,

@@ -1,4 +1,4 @@
-//! `softmax(queries @ keys.T * scale + mask) @ values`, with only a few rows of scores at a time.
+//! `softmax(queries @ keys.T * scale + bias + mask) @ values`, with only a few rows of scores at a time.
 
 use std::ops::Range;
 
@@ -8,12 +8,12 @@ use crate::isa::{Isa, MOST_LANES, dispatch, vectorized};
 use crate::matmul::multiply;
 use crate::panels::Panels;
 use crate::product::Rows;
-use crate::softmax::{self, normalize};
+use crate::softmax::{self, Underflow, divide, exponentiate};
 use crate::strided::{Matrix, Strided, Target, offset_of};
 use crate::vector::{Vector, for_each_vector};
 
 /// The queries whose scores are held at once.
-const BLOCK: usize = 24;
+const BLOCK: usize = softmax::GROUP;
 
 /// Each operand has the dimensions of `heads`, then its rows, then its columns. No size is 0.
 pub struct Attention<'a> {
@@ -29,8 +29,8 @@ pub struct Attention<'a> {
     pub keys: Strided<'a>,
     pub values: Strided<'a>,
     pub scale: f32,
-    /// A row for each query, whose columns are consecutive.
-    pub mask: Option<Strided<'a>>,
+    /// The bias and the mask. Each has a row for each query, whose columns are consecutive.
+    pub addends: [Option<Strided<'a>>; 2],
     /// Each query sees the keys up to its own position.
     pub is_causal: bool,
     /// Then it takes no values from past the block of this many keys that it is in. That matters only
@@ -81,9 +81,9 @@ impl Attention<'_> {
                 (room, room.skip(keys_len), room.skip(keys_len + values_len));
             keys.pack(simd, self.keys.matrix(self.heads, head).transposed(), packed_keys);
             values.pack(simd, self.values.matrix(self.heads, head), packed_values);
-            let (queries, mask) = (
+            let (queries, addends) = (
                 self.queries.matrix(self.heads, head),
-                self.mask.map(|mask| mask.matrix(self.heads, head)),
+                self.addends.map(|own| Some(own?.matrix(self.heads, head))),
             );
             let (output, row_stride) =
                 (output.skip(offset_of(head, self.heads, strides)), strides[self.heads.len()]);
@@ -97,7 +97,7 @@ impl Attention<'_> {
                 let rows = Rows::at(0..end - start, queries.row_stride, stride);
                 let left = queries.starting_at(start, 0).data;
                 multiply(simd, left, &rows, keys, *packed_keys, [self.width, scored], scores);
-                self.weigh(simd, start..end, mask, scores, [stride, mixed]);
+                self.weigh(simd, start..end, addends, scores, [stride, mixed]);
                 let (rows, output) =
                     (Rows::at(0..end - start, stride, row_stride), output.skip(start * row_stride));
                 multiply(
@@ -120,22 +120,27 @@ impl Attention<'_> {
         &self,
         simd: S,
         queries: Range<usize>,
-        mask: Option<Matrix>,
+        [bias, mask]: [Option<Matrix>; 2],
         scores: Output,
         [stride, len]: [usize; 2],
     ) {
-        let scale = self.scale;
+        let Self { scale, is_causal, .. } = *self;
+        let seen_by = move |query: usize| if is_causal { len.min(query + 1) } else { len };
         vectorized!(simd, {
             let mut largest = [0.0; BLOCK];
             for (row, query) in queries.clone().enumerate() {
                 let scores = scores.part(row * stride, len);
-                let seen = if self.is_causal { len.min(query + 1) } else { len };
-                let terms = mask.map(|mask| mask.starting_at(query, 0).data.part(0, len));
+                let seen = seen_by(query);
+                let bias = bias.map(|all| all.starting_at(query, 0).data.part(0, len));
+                let mask = mask.map(|all| all.starting_at(query, 0).data.part(0, len));
                 let mut most = Vector::splat(simd, f32::NEG_INFINITY);
                 for_each_vector!(S, seen, |at, count| {
                     let mut score = scores.load(simd, at, count) * scale;
-                    if let Some(terms) = terms {
-                        score = score + terms.load(simd, at, count);
+                    if let Some(bias) = bias {
+                        score = score + bias.load(simd, at, count);
+                    }
+                    if let Some(mask) = mask {
+                        score = score + mask.load(simd, at, count);
                     }
                     score = score.first_lanes_or(count, f32::NEG_INFINITY);
                     scores.store(at, len - at, score);
@@ -145,11 +150,14 @@ impl Attention<'_> {
                 largest[row] =
                     if self.allows_masked_rows && most == f32::NEG_INFINITY { 0.0 } else { most };
             }
-            // A loop of its own lets the rows' long chains of dependent steps overlap.
+            let mut sums = [0.0; BLOCK];
             for (row, query) in queries.clone().enumerate() {
-                let seen = if self.is_causal { len.min(query + 1) } else { len };
-                let scores = scores.part(row * stride, len);
-                normalize::<S, false>(simd, *scores.part(0, seen), largest[row], scores);
+                let scores = scores.part(row * stride, seen_by(query));
+                sums[row] = exponentiate(simd, *scores, largest[row], Underflow::ToZero, scores);
+            }
+            for (row, query) in queries.clone().enumerate() {
+                let (scores, seen) = (scores.part(row * stride, len), seen_by(query));
+                divide(simd, scores.part(0, seen), sums[row]);
                 let unseen = scores.skip(seen);
                 for_each_vector!(S, len - seen, |at, count| {
                     unseen.store(at, count, Vector::splat(simd, 0.0))
@@ -172,17 +180,19 @@ mod tests {
         #[test]
         fn it_matches_float64(
             heads in 1..4_usize, [query_count, key_count] in [1..90_usize, 1..90_usize], [width, value_width] in [1..40_usize, 1..80_usize],
-            [has_mask, is_causal, allows_masked_rows]: [bool; 3], seed: u64,
+            [has_bias, has_mask, is_causal, allows_masked_rows]: [bool; 4], seed: u64,
         ) {
             let queries = Array::random(&[heads, query_count, width], seed);
             let (keys, values) = (Array::scattered(&[heads, key_count, width], !seed), Array::scattered(&[heads, key_count, value_width], seed / 2));
+            let bias = Array::random(&[heads, query_count, key_count], seed / 5);
             let mut mask = Array::random(&[heads, query_count, key_count], seed / 3);
             mask.data[..key_count].fill(f32::NEG_INFINITY);
             let mut expected = Vec::new();
             for (head, query) in (0..heads * query_count).map(|at| (at / query_count, at % query_count)) {
                 let score = |key: usize| {
                     let product: f64 = (0..width).map(|at| queries.at(&[head, query, at]) * keys.at(&[head, key, at])).sum();
-                    let masked = product * 0.5 + if has_mask { mask.at(&[head, query, key]) } else { 0.0 };
+                    let biased = product * 0.5 + if has_bias { bias.at(&[head, query, key]) } else { 0.0 };
+                    let masked = biased + if has_mask { mask.at(&[head, query, key]) } else { 0.0 };
                     if is_causal && key > query { f64::NEG_INFINITY } else { masked }
                 };
                 let weights = softmax(&(0..key_count).map(score).collect::<Vec<_>>());
@@ -191,8 +201,8 @@ mod tests {
             }
             let attention = Attention {
                 heads: &[heads], query_count, key_count, width, value_width, queries: queries.strided(), keys: keys.strided(),
-                values: values.strided(), scale: 0.5, mask: has_mask.then(|| mask.strided()), is_causal, allows_masked_rows,
-                key_block: 32,
+                values: values.strided(), scale: 0.5, is_causal, allows_masked_rows, key_block: 32,
+                addends: [has_bias.then(|| bias.strided()), has_mask.then(|| mask.strided())],
             };
             let strides = &[query_count * value_width, value_width, 1];
             assert_close(&on_every_context(expected.len(), |context, data| attention.run(context, Target { data, strides })), &expected, 1e-5);

@@ -27,6 +27,7 @@ mod product;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod resize;
 mod softmax;
 mod strided;
 mod team;
@@ -55,7 +56,8 @@ pub use pointwise::{Binary, Chain, Instruction, Program, Source, Unary, pointwis
 pub use pool::{Pool, pool};
 pub use recurrent::{Cell, Recurrence};
 pub use reduce::{Reduction, mean};
-pub use softmax::softmax;
+pub use resize::Bilinear;
+pub use softmax::{Underflow, softmax};
 pub use strided::{Dims, Matrix, Strided, Target, row_major_strides};
 pub use typed::{ElementType, Typed, TypedTarget};
 pub use weights::{WeightShape, Weights};

@@ -25,9 +25,10 @@ pub struct Lookup<'a> {
     pub allows_negative: bool,
 }
 
-/// Positions along one of the source's axes, which has `size` and `stride`.
+/// Positions along one of the source's axes, which starts at the position `first`.
 pub struct Index<'a> {
     pub positions: Typed<'a>,
+    pub first: i64,
     pub size: usize,
     pub stride: usize,
 }
@@ -77,7 +78,8 @@ impl Index<'_> {
     fn add_offsets(&self, positions: &[i64], allows_negative: bool, offsets: &mut [usize]) -> bool {
         let (wrap, mut fits) = (if allows_negative { self.size as i64 } else { 0 }, true);
         for (offset, &position) in offsets.iter_mut().zip(positions) {
-            let position = if position < 0 { position + wrap } else { position } as usize;
+            let position =
+                if position < 0 { position + wrap } else { position - self.first } as usize;
             fits &= position < self.size;
             *offset = offset.wrapping_add(position.wrapping_mul(self.stride));
         }

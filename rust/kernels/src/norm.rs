@@ -2,6 +2,8 @@
 //!
 //! The first two subtract one of the values before they sum, so a large mean costs no digits.
 
+use std::ops::Range;
+
 use crate::context::{Context, Pieces, Result, scratch};
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch, vectorized};
@@ -9,6 +11,9 @@ use crate::pointwise::{Binary, Instruction, Program, Source, pointwise};
 use crate::reduce::{Reduction, Term, mean_of, sum_of_row};
 use crate::strided::{Strided, Target};
 use crate::vector::{Vector, for_each_vector};
+
+/// The rows that go through each pass together, so that their long chains of dependent steps overlap.
+const GROUP: usize = 8;
 
 pub struct LayerNorm<'a> {
     /// Row-major.
@@ -29,33 +34,38 @@ impl LayerNorm<'_> {
         let set = context.instruction_set;
         context.for_each_run(rows, |run| {
             dispatch!(set, simd => vectorized!(simd, {
-                for row in run {
-                    self.run_row(simd, row * self.columns, output);
+                for first in run.clone().step_by(GROUP) {
+                    self.run_group(simd, first..run.end.min(first + GROUP), output);
                 }
             }));
         })
     }
 
     #[inline(always)]
-    fn run_row<S: Isa>(&self, simd: S, start: usize, output: Output) {
-        let len = self.columns;
-        let (input, output) = (self.input.part(start, len), output.part(start, len));
-        let mut mean = 0.0;
-        if self.subtracts_mean {
-            mean = input.get(0) + sum_of_row(simd, input, input.get(0), false) / len as f32;
+    fn run_group<S: Isa>(&self, simd: S, rows: Range<usize>, output: Output) {
+        let Self { input, columns: len, weight, bias, epsilon, subtracts_mean } = *self;
+        let (mut means, mut factors) = ([0.0; GROUP], [0.0; GROUP]);
+        for (row, mean) in rows.clone().zip(&mut means).filter(|_| subtracts_mean) {
+            let input = input.part(row * len, len);
+            *mean = input.get(0) + sum_of_row(simd, input, input.get(0), false) / len as f32;
         }
-        let factor =
-            (sum_of_row(simd, input, mean, true) / len as f32 + self.epsilon).sqrt().recip();
-        for_each_vector!(S, len, |at, count| {
-            let mut value = (input.load(simd, at, count) - mean) * factor;
-            if let Some(weight) = self.weight {
-                value = value * weight.load(simd, at, count);
-            }
-            if let Some(bias) = self.bias {
-                value = value + bias.load(simd, at, count);
-            }
-            output.store(at, count, value);
-        });
+        for (at, row) in rows.clone().enumerate() {
+            let squares = sum_of_row(simd, input.part(row * len, len), means[at], true);
+            factors[at] = (squares / len as f32 + epsilon).sqrt().recip();
+        }
+        for (row, (mean, factor)) in rows.zip(means.into_iter().zip(factors)) {
+            let (input, output) = (input.part(row * len, len), output.part(row * len, len));
+            for_each_vector!(S, len, |at, count| {
+                let mut value = (input.load(simd, at, count) - mean) * factor;
+                if let Some(weight) = weight {
+                    value = value * weight.part(0, len).load(simd, at, count);
+                }
+                if let Some(bias) = bias {
+                    value = value + bias.part(0, len).load(simd, at, count);
+                }
+                output.store(at, count, value);
+            });
+        }
     }
 }
 

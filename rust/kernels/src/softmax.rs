@@ -8,15 +8,40 @@ use crate::vector::{Vector, for_each_vector};
 /// Roughly what one vector takes.
 pub(crate) const CYCLES: usize = 12;
 
-pub fn softmax(context: &Context, input: Floats, columns: usize, output: &mut [f32]) -> Result {
+/// The rows that go through each pass together, so that their long chains of dependent steps overlap.
+pub(crate) const GROUP: usize = 24;
+
+/// What becomes of a share below 1e-38. Some processors take a hundred times as long over such floats.
+#[derive(Clone, Copy)]
+pub enum Underflow {
+    Gradual,
+    ToZero,
+}
+
+pub fn softmax(
+    context: &Context,
+    input: Floats,
+    columns: usize,
+    underflow: Underflow,
+    output: &mut [f32],
+) -> Result {
     let rows = Pieces { count: output.len() / columns, cycles_each: (columns / 16 + 4) * CYCLES };
     let output = Output::from(output);
     let set = context.instruction_set;
     context.for_each_run(rows, |run| {
         dispatch!(set, simd => vectorized!(simd, {
-            for start in run.map(|row| row * columns) {
-                let row = input.part(start, columns);
-                normalize::<_, true>(simd, row, largest(simd, row), output.part(start, columns));
+            let mut figures = [0.0; GROUP];
+            for first in run.clone().step_by(GROUP) {
+                let starts = (first..run.end.min(first + GROUP)).map(|row| row * columns);
+                for (start, figure) in starts.clone().zip(&mut figures) {
+                    *figure = largest(simd, input.part(start, columns));
+                }
+                for (start, figure) in starts.clone().zip(&mut figures) {
+                    *figure = exponentiate(simd, input.part(start, columns), *figure, underflow, output.skip(start));
+                }
+                for (start, &sum) in starts.zip(&figures) {
+                    divide(simd, output.part(start, columns), sum);
+                }
             }
         }));
     })
@@ -31,27 +56,35 @@ fn largest<S: Isa>(simd: S, row: Floats) -> f32 {
     most.largest_lane()
 }
 
-/// Writes the softmax of a row whose greatest value is `most`, or zeros if all are far below that.
-/// The output may be the input. Unless it `IS_EXACT`, a share below 1e-38 becomes 0.
+/// Writes `exp(input - most)`, and returns the sum of that. The output may be the input.
 #[inline(always)]
-pub(crate) fn normalize<S: Isa, const IS_EXACT: bool>(
+pub(crate) fn exponentiate<S: Isa>(
     simd: S,
     input: Floats,
     most: f32,
+    underflow: Underflow,
     output: Output,
-) {
+) -> f32 {
     let (len, output) = (input.len(), output.part(0, input.len()));
     let mut sum = Vector::splat(simd, 0.0);
     for_each_vector!(S, len, |at, count| {
         let exponent = input.load(simd, at, count) - most;
-        let power = if IS_EXACT { exponent.exp() } else { exponent.exp_in_normal_range() };
+        let power = match underflow {
+            Underflow::Gradual => exponent.exp(),
+            Underflow::ToZero => exponent.exp_in_normal_range(),
+        };
         output.store(at, count, power);
         sum = sum + power.first_lanes_or(count, 0.0);
     });
-    let sum = sum.sum_of_lanes();
+    sum.sum_of_lanes()
+}
+
+/// Divides a row by its sum. One whose sum is 0 stays as it is.
+#[inline(always)]
+pub(crate) fn divide<S: Isa>(simd: S, row: Output, sum: f32) {
     let factor = if sum == 0.0 { 0.0 } else { sum.recip() };
-    for_each_vector!(S, len, |at, count| {
-        output.store(at, count, output.load(simd, at, count) * factor)
+    for_each_vector!(S, row.len(), |at, count| {
+        row.store(at, count, row.load(simd, at, count) * factor)
     });
 }
 
@@ -74,8 +107,10 @@ mod tests {
             input.data.iter_mut().for_each(|value| *value = *value * 20.0 - 300.0);
             input.data[seed as usize % (rows * columns)] = odd;
             let expected: Vec<_> = input.values().chunks(columns).flat_map(testing::softmax).collect();
-            let results = on_every_context(rows * columns, |context, output| softmax(context, input.data[..].into(), columns, output));
-            assert_close(&results, &expected, 1e-6);
+            for underflow in [Underflow::Gradual, Underflow::ToZero] {
+                let results = on_every_context(rows * columns, |context, output| softmax(context, input.data[..].into(), columns, underflow, output));
+                assert_close(&results, &expected, 1e-6);
+            }
         }
     }
 }

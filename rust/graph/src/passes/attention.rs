@@ -1,8 +1,9 @@
-//! Finds attention that is written out as `softmax(query @ keys * scale + mask) @ value`.
+//! Finds attention that is written out as `softmax(query @ keys * scale + bias + mask) @ value`.
 //!
-//! The scale, which may also be a divisor, and the mask are optional.
+//! The scale, which may also be a divisor, the bias and the mask are optional.
 
 use super::fusion::{Fusion, Pass, Search};
+use super::products::right_side;
 use crate::graph::{Argument, Node};
 
 pub(super) const PASS: Pass = Pass { name: "attention", find };
@@ -21,10 +22,12 @@ fn find(search: &Search, last: usize) -> Option<Fusion> {
 
     let softmax = take(&|node| node.operator == "softmax" && graph.is_none(node, "dtype"))?;
     arguments.push(Argument::new("dim", softmax.argument("dim")?));
-    if let Some(sum) =
-        take(&|node| node.function() == "add" && graph.is_absent_or(node, "alpha", 1.0))
-    {
-        arguments.push(Argument::new("mask", sum.argument("other")?));
+    for name in ["mask", "bias"] {
+        if let Some(sum) =
+            take(&|node| node.function() == "add" && graph.is_absent_or(node, "alpha", 1.0))
+        {
+            arguments.push(Argument::new(name, sum.argument("other")?));
+        }
     }
     if let Some(scaling) =
         take(&|node| matches!(node.function(), "mul" | "div") && node.arguments.len() == 2)
@@ -39,14 +42,6 @@ fn find(search: &Search, last: usize) -> Option<Fusion> {
     ]);
     arguments.reverse();
     Some(Fusion { operator: "attention".into(), arguments, members })
-}
-
-fn right_side(product: &Node) -> Option<crate::Value> {
-    match product.operator.as_str() {
-        "matmul" => product.argument("other"),
-        "bmm" if product.arguments.len() == 2 => product.argument("mat2"),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

@@ -43,24 +43,6 @@ pub(crate) fn fold_constants(
         .try_for_each(|region| region.fold(&region.seen_from_outside(), writable, context))
 }
 
-struct Evaluation {
-    /// A place for each of the graph's values.
-    values: Vec<Option<Item>>,
-    /// Those that share no memory with what they were made from.
-    copies: HashSet<Slot>,
-}
-
-/// Whether a node that may give a view, as `reshape` does, has made a copy.
-fn has_copied(node: &Node, frame: &Frame) -> Result<bool> {
-    let (Some(input), Some(output)) = (node.argument("self"), node.output()) else {
-        return Ok(false);
-    };
-    let footprint = |slot| frame.value(slot).map(|value| Footprint::of_value(&value));
-    let is_tensor = frame.get(output).and_then(Item::as_any_array).is_some();
-    let may_copy = matches!(node.operator.as_str(), "contiguous" | "flatten" | "reshape" | "to");
-    Ok(may_copy && is_tensor && !footprint(output)?.overlaps(&footprint(input)?))
-}
-
 impl Region {
     fn returns_new(&self, node: &Node) -> bool {
         !node.parts.is_empty() || self.originals[node.origin].returns_new
@@ -98,14 +80,13 @@ impl Region {
 
     fn fold(&mut self, seen: &HashSet<Slot>, shared: &Footprint, context: &Context) -> Result<()> {
         let (mut needed, mut kept) = (seen.clone(), Vec::new());
-        let (Evaluation { values, copies }, mut weights) =
-            (self.evaluate(seen, shared, context)?, HashSet::new());
+        let (values, mut weights) = (self.evaluate(seen, shared, context)?, HashSet::new());
         for node in std::mem::take(&mut self.graph.nodes).into_iter().rev() {
             let mut wanted = node.outputs.iter().filter(|output| needed.contains(output));
             let is_known = node.outputs.first().is_some_and(|output| values[output.0].is_some());
             // A view costs nothing in a call, and is worth a copy only to be packed.
             if is_known
-                && (node.outputs.iter().all(|output| copies.contains(output))
+                && (self.returns_new(&node)
                     || wanted.clone().all(|output| weights.contains(output)))
             {
                 wanted.try_for_each(|&slot| self.keep(slot, values[slot.0].as_ref(), context))?;
@@ -130,14 +111,13 @@ impl Region {
         seen: &HashSet<Slot>,
         shared: &Footprint,
         context: &Context,
-    ) -> Result<Evaluation> {
+    ) -> Result<Vec<Option<Item>>> {
         let stored = self.footprint_of(self.graph.constants.keys().copied(), context)?.bytes();
         let limits = Arc::new(Limits::new(
             None,
             vec![Budget::new("folding".into(), stored + SPARE_BYTES).into()],
         ));
         let (mut frame, mut spent) = (Frame::new(&self.constants, context), 0);
-        let mut copies = HashSet::new();
         for node in &self.graph.nodes {
             let inputs = node.inputs();
             let is_candidate = inputs.iter().all(|&input| frame.get(input).is_some())
@@ -163,14 +143,13 @@ impl Region {
             }
             if outcome.value.is_err() || outcome.refusal.is_some() {
                 node.outputs.iter().for_each(|output| frame.variables[output.0] = None);
-            } else if self.returns_new(node) || has_copied(node, &frame)? {
-                copies.extend(&node.outputs);
+            } else if self.returns_new(node) {
                 let results = node.outputs.iter().filter_map(|&output| frame.get(output));
                 spent +=
                     results.map(|result| result.element_count() * size_of::<f32>()).sum::<usize>();
             }
         }
-        Ok(Evaluation { values: frame.variables, copies })
+        Ok(frame.variables)
     }
 
     /// A copy of its own makes a tensor the model's memory, and lets a layer take it over.

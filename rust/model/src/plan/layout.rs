@@ -112,6 +112,12 @@ impl Layout {
         view
     }
 
+    /// Keeps one position of each axis along which it is expanded.
+    pub fn without_repeats(&self) -> Self {
+        let repeated = (0..self.rank()).filter(|&axis| self.strides[axis] == 0);
+        repeated.fold(self.clone(), |layout, axis| layout.narrowed(axis, 0, 1))
+    }
+
     pub fn selected(&self, axis: usize, index: usize) -> Self {
         let mut view = self.narrowed(axis, index, 1);
         view.sizes.remove(axis);

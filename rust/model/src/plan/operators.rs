@@ -19,12 +19,16 @@ mod products;
 mod queries;
 mod recurrent;
 mod relaid;
+mod resizing;
 mod scalars;
 mod sequences;
 mod views;
 mod windows;
 
-use torchscope_graph::{EPILOGUE, Graph, INDEX_BY_EACH, Node, POINTWISE, Role, Value as Slot};
+use torchscope_graph::{
+    EPILOGUE, GATHERED_PRODUCT, Graph, INDEX_BY_EACH, Node, POINTWISE, Role, Value as Slot,
+    WEIGHTED_SUM, WRITTEN_RMS_NORM,
+};
 
 use super::call::Call;
 use super::item::Item;
@@ -104,18 +108,21 @@ fn function(operator: &str) -> Option<Function> {
             sequences::filled
         }
         "gather" => lookups::gather,
+        GATHERED_PRODUCT => products::gathered,
         "group_norm" | "instance_norm" => norms::group_norm,
         "gru" | "lstm" => recurrent::layers,
         INDEX_BY_EACH => lookups::index,
         "index_select" => lookups::index_select,
-        "layer_norm" | "rms_norm" => norms::layer_norm,
+        "layer_norm" | "rms_norm" | WRITTEN_RMS_NORM => norms::layer_norm,
         "mean" => pooling::mean,
         "repeat" => copies::repeat,
         "roll" => copies::roll,
         "scaled_dot_product_attention" => attention::scaled_dot_product,
         "softmax" => norms::softmax,
         "stack" => copies::stack,
-        "upsample_nearest2d" => copies::upsample_nearest,
+        "upsample_bilinear2d" => resizing::upsample_bilinear,
+        "upsample_nearest2d" => resizing::upsample_nearest,
+        WEIGHTED_SUM => products::weighted_sum,
         _ if relaid::takes_any_layout(operator) => relaid::on_libtorch,
         _ => return None,
     })

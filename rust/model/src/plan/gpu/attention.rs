@@ -51,6 +51,7 @@ impl Operands {
         let scores = [batch, heads, rows, columns];
         let fits = transposed.size() == [batch, heads, width, columns]
             && values.size() == [batch, heads, columns, width]
+            && !call.has("bias")
             && matches!(call.int("dim")?, -1 | 3)
             && call.node.parts.last()?.operator == "matmul";
         (fits && scores.into_iter().fold(1, i64::saturating_mul) >= FEWEST_SCORES).then_some(())?;

@@ -15,6 +15,7 @@ struct Operands<'a> {
     queries: &'a Array,
     keys: &'a Array,
     values: &'a Array,
+    bias: Option<Array>,
     mask: Option<Array>,
     scale: f64,
     is_causal: bool,
@@ -35,6 +36,7 @@ pub(super) fn written_out(call: Call) -> Option<Item> {
         queries: call.array("query")?,
         keys: &transposed.view(|layout| Some(layout.transposed(last - 1, last)))?,
         values: call.array("value")?,
+        bias: call.optional("bias", Call::array)?.cloned(),
         mask: call.optional("mask", Call::array)?.cloned(),
         scale: factor("scale")? / factor("divisor")?,
         is_causal: false,
@@ -58,6 +60,7 @@ pub(super) fn scaled_dot_product(call: Call) -> Option<Item> {
         queries,
         keys: call.array("key")?,
         values: call.array("value")?,
+        bias: None,
         mask: call.optional("attn_mask", mask)?,
         scale: call.optional("scale", Call::number)?.unwrap_or(usual_scale),
         is_causal,
@@ -91,16 +94,15 @@ impl Operands<'_> {
         };
         let (context, scores) = (call.context(), with(heads, [query_count, key_count]));
         Layout::row_major(&scores).is_moderate().then_some(())?;
-        let mask = match &self.mask {
-            Some(mask) => {
-                let outer = &mask.sizes()[..mask.rank().saturating_sub(1)];
-                let rows: Dims = outer.iter().copied().chain([key_count]).collect();
-                mask.actual().expanded(&scores)?;
-                let mask = mask.view(|layout| layout.expanded(&rows))?.with_dense_rows(context)?;
-                Some((by_group(&mask.actual().expanded(&scores)?)?, mask))
-            }
-            None => None,
+        let by_query = |addend: &Option<Array>| {
+            let Some(addend) = addend else { return Some(None) };
+            let outer = &addend.sizes()[..addend.rank().saturating_sub(1)];
+            let rows: Dims = outer.iter().copied().chain([key_count]).collect();
+            addend.actual().expanded(&scores)?;
+            let dense = addend.view(|layout| layout.expanded(&rows))?.with_dense_rows(context)?;
+            Some(Some((by_group(&dense.actual().expanded(&scores)?)?, dense)))
         };
+        let addends = [by_query(&self.bias)?, by_query(&self.mask)?];
         let queries = self.queries.with_dense_rows(context)?;
         let layouts = [by_group(queries.actual())?, repeated(self.keys)?, repeated(self.values)?];
         let attention = Attention {
@@ -113,7 +115,9 @@ impl Operands<'_> {
             keys: self.keys.strided(&layouts[1]),
             values: self.values.strided(&layouts[2]),
             scale: self.scale as f32,
-            mask: mask.as_ref().map(|(layout, mask)| mask.strided(layout)),
+            addends: addends
+                .each_ref()
+                .map(|own| own.as_ref().map(|(layout, array)| array.strided(layout))),
             is_causal: self.is_causal,
             key_block: if self.is_flash() { FLASH_KEY_BLOCK } else { usize::MAX },
             allows_masked_rows: self.is_fused,

@@ -34,12 +34,12 @@ impl Chain {
             _ => None,
         });
         let rank = |array: &&Array| (array.actual().count(), array.rank(), array.is_relaid());
-        let leader = values.max_by_key(rank).filter(|leader| leader.rank() > 0)?;
+        let leader = values.max_by_key(rank)?;
         let sizes = &self.common_sizes(frame)?[..];
         let arrays = read(frame, &self.operands, sizes)?;
         let layouts: SmallVec<_, 4> =
             arrays.iter().map(|array| array.actual().expanded(sizes)).collect::<Option<_>>()?;
-        let nominal = self.nominal(sizes, &arrays.iter().map(Array::nominal).collect())?;
+        let nominal = self.nominal(frame, sizes, &arrays.iter().map(Array::nominal).collect())?;
         let is_relaid = leader.is_relaid() && leader.rank() == sizes.len();
         let relaid = is_relaid.then(|| Layout::in_order(sizes, &leader.actual().order()));
         let actual = relaid.unwrap_or_else(|| nominal.clone());
@@ -62,7 +62,12 @@ impl Chain {
 
     /// The layout of the last part's result. `None` unless each part's result is float32 and has the
     /// full sizes, so that no element of it is computed twice.
-    fn nominal(&self, sizes: &[usize], operands: &SmallVec<&Layout, 4>) -> Option<Layout> {
+    fn nominal(
+        &self,
+        frame: &Frame,
+        sizes: &[usize],
+        operands: &SmallVec<&Layout, 4>,
+    ) -> Option<Layout> {
         let is_plain = |layout: &&Layout| layout.rank() == 0 || layout.is_plainly_row_major();
         let (number, is_plain) = (Layout::row_major(&[]), operands.iter().all(is_plain));
         let mut results = SmallVec::<Layout, 2>::new();
@@ -74,12 +79,23 @@ impl Chain {
                 Source::Result(_) => sizes,
                 Source::Constant(_) => &[],
             };
-            let is_float_tensor = |source: &Source| {
-                let is_other = matches!(*source, Source::Operand(index) if !matches!(self.operands[index], Operand::Value(_)));
-                !is_other && !own_sizes(source).is_empty()
+            let value = |source: &Source| match *source {
+                Source::Operand(index) if let Operand::Value(slot) = self.operands[index] => {
+                    Some(slot)
+                }
+                _ => None,
             };
-            (leaders().any(is_float_tensor) && broadcast(leaders().map(own_sizes))?[..] == *sizes)
-                .then_some(())?;
+            let tensors = || {
+                leaders()
+                    .filter(|source| matches!(source, Source::Result(_)) || value(source).is_some())
+            };
+            // Only without dimensions can a tensor be widened by another that has none.
+            let is_float = tensors().any(|source| !own_sizes(source).is_empty())
+                || (tensors().count() > 0
+                    && leaders()
+                        .filter_map(value)
+                        .all(|slot| frame.get(slot).and_then(Item::as_array).is_some()));
+            (is_float && broadcast(leaders().map(own_sizes))?[..] == *sizes).then_some(())?;
             if is_plain {
                 continue;
             }
@@ -137,8 +153,10 @@ pub(super) fn after_layer(
         .collect();
     let layouts = [&nominal].into_iter().chain(arrays.iter().map(Array::nominal)).collect();
     let following = kernels::Chain { program: &chain.program, others: &others };
-    Array::compute(&actual, chain.nominal(sizes, &layouts)?, |data| layer(Some(following), data))
-        .map(Item::Array)
+    Array::compute(&actual, chain.nominal(call.frame, sizes, &layouts)?, |data| {
+        layer(Some(following), data)
+    })
+    .map(Item::Array)
 }
 
 /// An array for each operand, for a result of these sizes.

@@ -28,7 +28,7 @@ fn in_format(call: Call, array: &Array) -> Option<Layout> {
 }
 
 /// A result keeps the order in memory of a relaid input, as the next kernel most likely wants it.
-fn following(input: &Array, nominal: &Layout) -> Layout {
+pub(super) fn following(input: &Array, nominal: &Layout) -> Layout {
     match input.is_relaid() {
         true => Layout::in_order(&nominal.sizes, &input.actual().order()),
         false => nominal.clone(),
@@ -36,7 +36,12 @@ fn following(input: &Array, nominal: &Layout) -> Layout {
 }
 
 /// Copies all of `from` into a part of `data`.
-fn copy_into(context: &Context, from: &Array, data: &mut [f32], part: &Layout) -> kernels::Result {
+pub(super) fn copy_into(
+    context: &Context,
+    from: &Array,
+    data: &mut [f32],
+    part: &Layout,
+) -> kernels::Result {
     let target = Target { data: &mut data[part.offset..], strides: &part.strides };
     kernels::copy(context, from.sizes(), from.strided(from.actual()), target)
 }
@@ -219,40 +224,4 @@ pub(super) fn pad(call: Call) -> Option<Item> {
         copy_into(context, input, data, &inside)
     };
     Array::compute(&actual, nominal, fill).map(Item::Array)
-}
-
-/// By a power of two, where rounding cannot change which pixel is the nearest.
-pub(super) fn upsample_nearest(call: Call) -> Option<Item> {
-    by_repeating(call).or_else(|| relaid::on_libtorch(call))
-}
-
-fn by_repeating(call: Call) -> Option<Item> {
-    let input = call.items().next()?.as_array()?;
-    let &[batch, channels, height, width] = input.sizes() else { return None };
-    let factors: SmallVec<f64, 2> = match call.optional("output_size", Call::ints)? {
-        Some(sizes) if sizes.len() == 2 && call.lacks("scale_factors") => {
-            [sizes[0] as f64 / height as f64, sizes[1] as f64 / width as f64].into()
-        }
-        Some(_) => return None,
-        None => call
-            .item("scale_factors")?
-            .elements(MOST_ELEMENTS)?
-            .iter()
-            .filter_map(Item::as_number)
-            .collect(),
-    };
-    let factor = |axis: usize, name| {
-        let own = *factors.get(axis).filter(|own| [1.0, 2.0, 4.0, 8.0, 16.0].contains(*own))?;
-        call.optional(name, Call::number)?.is_none_or(|given| given == own).then_some(own as usize)
-    };
-    let (down, across) = (factor(0, "scales_h")?, factor(1, "scales_w")?);
-    (factors.len() == 2).then_some(())?;
-    let sizes = [batch, channels, height * down, width * across];
-    let nominal = Layout::in_format(&sizes, input.nominal().suggests_channels_last());
-    let (actual, split) =
-        (following(input, &nominal), [batch, channels, height, down, width, across]);
-    let repeated = input.view(|layout| layout.unsqueezed(3).unsqueezed(5).expanded(&split))?;
-    let target = actual.reshaped(&split)?;
-    Array::compute(&actual, nominal, |data| copy_into(call.context(), &repeated, data, &target))
-        .map(Item::Array)
 }

@@ -52,7 +52,8 @@ impl<'a> Operand<'a> {
 pub(super) fn takes(node: &Node) -> bool {
     const OPERATORS: &str = "__and__ __or__ abs add bitwise_and bitwise_not bitwise_or clamp eq ge gt le \
         logical_not lt max maximum min minimum mul ne neg rsub sub where";
-    node.argument("self").is_some() && OPERATORS.split_whitespace().any(|known| known == node.function())
+    node.argument("self").is_some()
+        && OPERATORS.split_whitespace().any(|known| known == node.function())
 }
 
 pub(super) fn pointwise(call: Call) -> Option<Item> {

@@ -47,7 +47,11 @@ pub(super) fn index(call: Call) -> Option<Item> {
 }
 
 pub(super) fn gather(call: Call) -> Option<Item> {
-    let source = call.any_array("self")?;
+    gather_from(call, call.any_array("self")?, 0)
+}
+
+/// `source` is the part of the tensor from the position `first` on.
+pub(super) fn gather_from(call: Call, source: &Array, first: i64) -> Option<Item> {
     let ids = positions(call.item("index")?)
         .filter(|ids| ids.element() == Int64 && ids.rank() == source.rank())?;
     let (axis, sizes) = (source.actual().axis(call.int("dim")?)?, ids.sizes());
@@ -56,6 +60,7 @@ pub(super) fn gather(call: Call) -> Option<Item> {
     let stride = std::mem::take(&mut strides[axis]);
     let indices = &[Index {
         positions: ids.typed(&ids.actual().strides),
+        first,
         size: source.sizes()[axis],
         stride,
     }];
@@ -119,6 +124,7 @@ impl<'a> Selection<'a> {
         let indices: SmallVec<_, 2> = (self.indices.iter().zip(&layouts).zip(self.first_axis..))
             .map(|((index, layout), axis)| Index {
                 positions: index.typed(&layout.strides),
+                first: 0,
                 size: actual.sizes[axis],
                 stride: actual.strides[axis],
             })

@@ -9,8 +9,7 @@ use crate::plan::item::Item;
 pub(super) fn additive_mask(item: &Item) -> Option<Array> {
     let mask = item.as_integers().filter(|mask| mask.element() == ElementType::Bool)?;
     let whole = mask.actual();
-    let repeated = (0..whole.rank()).filter(|&axis| whole.strides[axis] == 0);
-    let distinct = repeated.fold(whole.clone(), |layout, axis| layout.narrowed(axis, 0, 1));
+    let distinct = whole.without_repeats();
     let layout = distinct.is_dense().then(|| distinct.of_copy())?;
     let convert = |data: &mut [f32]| {
         let flags = mask.elements::<u8>().part(0, data.len()).iter();

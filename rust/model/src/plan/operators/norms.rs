@@ -1,6 +1,6 @@
 //! Norms, and softmax.
 
-use torchscope_kernels::{self as kernels, Dims, Floats, GroupNorm, LayerNorm};
+use torchscope_kernels::{self as kernels, Dims, Floats, GroupNorm, LayerNorm, Underflow};
 
 use crate::plan::array::Array;
 use crate::plan::call::Call;
@@ -60,7 +60,10 @@ fn epsilon(call: Call, name: &str) -> Option<f32> {
 
 pub(super) fn layer_norm(call: Call) -> Option<Item> {
     let (input, subtracts_mean) = (call.array("input")?, call.node.operator == "layer_norm");
-    let own: Dims = call.ints("normalized_shape")?.iter().map(|&size| size as usize).collect();
+    let own: Dims = match call.has("normalized_shape") {
+        true => call.ints("normalized_shape")?.iter().map(|&size| size as usize).collect(),
+        false => [*input.sizes().last()?].into(),
+    };
     // An RMS norm's result follows the layout of its input.
     let is_known = subtracts_mean || input.nominal().is_plainly_row_major();
     (!own.is_empty() && input.sizes().ends_with(&own) && is_known).then_some(())?;
@@ -105,6 +108,10 @@ pub(super) fn group_norm(call: Call) -> Option<Item> {
 }
 
 pub(super) fn softmax(call: Call) -> Option<Item> {
+    softmax_with(call, Underflow::Gradual).map(Item::Array)
+}
+
+pub(super) fn softmax_with(call: Call, underflow: Underflow) -> Option<Array> {
     let input = call.array("self").filter(|_| call.lacks("dtype"))?;
     let (sizes, axis) = (input.sizes(), input.actual().axis(call.int("dim")?)?);
     // Across rows, libtorch's kernel spares the transposition.
@@ -112,7 +119,8 @@ pub(super) fn softmax(call: Call) -> Option<Item> {
     let others = input.actual().order().into_iter().filter(|&other| other != axis);
     let actual = Layout::in_order(sizes, &others.chain([axis]).collect::<Dims>());
     let rows = input.arranged(call.context(), &actual)?;
-    let fill =
-        |data: &mut [f32]| kernels::softmax(call.context(), rows.floats(), sizes[axis], data);
-    Array::compute(&actual, Layout::row_major(sizes), fill).map(Item::Array)
+    let fill = |data: &mut [f32]| {
+        kernels::softmax(call.context(), rows.floats(), sizes[axis], underflow, data)
+    };
+    Array::compute(&actual, Layout::row_major(sizes), fill)
 }

@@ -8,7 +8,7 @@ use crate::plan::layout::Layout;
 /// Each makes a new tensor from its first argument, which is row-major if that argument is.
 pub(super) fn takes_any_layout(operator: &str) -> bool {
     const OPERATORS: &str = "celu cos elu log mish pixel_shuffle pixel_unshuffle reflection_pad2d \
-        replication_pad2d selu sin softplus upsample_bicubic2d upsample_bilinear2d";
+        replication_pad2d selu sin softplus upsample_bicubic2d";
     OPERATORS.split(' ').any(|known| known == operator)
 }
 
