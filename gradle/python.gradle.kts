@@ -22,6 +22,8 @@ fun python(name: String, vararg arguments: Any) = tasks.register<Exec>(name) {
     dependsOn(installPython)
     commandLine(venv.resolve("bin/python"), *arguments)
     environment("PYTHONPATH", file("tools"))
+    // Container images often set this, and each run would then compile PyTorch's modules again.
+    environment.remove("PYTHONDONTWRITEBYTECODE")
 }
 
 val linters = listOf(
