@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
+
 /// Values are numbered from 0, without gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub usize);
@@ -21,8 +23,8 @@ pub enum Constant {
 
 #[derive(Clone, Debug)]
 pub struct Argument {
-    /// As in the operator's schema. The elements of a list have none.
-    pub name: String,
+    /// As in the operator's schema. The elements of a list have none. Kernels look it up in each call, so it lies inline.
+    pub name: CompactString,
     pub value: Value,
 }
 
@@ -79,6 +81,7 @@ impl Node {
         self.parts.iter().flat_map(Self::overwritten).chain(own).collect()
     }
 
+    #[inline]
     pub fn argument(&self, name: &str) -> Option<Value> {
         self.arguments.iter().find(|argument| argument.name == name).map(|argument| argument.value)
     }

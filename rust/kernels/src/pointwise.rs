@@ -86,6 +86,7 @@ struct Evaluation<'a> {
 impl Evaluation<'_> {
     #[inline(never)]
     fn run<S: Isa>(&self, simd: S, whole: Block) {
+        let whole = self.as_one_row(whole).unwrap_or(whole);
         let mut room =
             StackFloats::<{ (Program::MOST_INSTRUCTIONS + MOST_SOURCES) * BLOCK }>::new();
         let most_columns = whole.columns.min(BLOCK);
@@ -101,6 +102,17 @@ impl Evaluation<'_> {
                 );
             }
         }
+    }
+
+    /// Short rows cost more to start than to compute. Those that follow each other can be joined.
+    fn as_one_row(&self, Block { row, rows, columns, .. }: Block) -> Option<Block> {
+        let has_no_gaps = |operand: &Matrix| operand.row_stride == columns * operand.column_stride;
+        (self.row_stride == columns && self.operands.iter().all(has_no_gaps)).then_some(Block {
+            row: 0,
+            column: row * columns,
+            rows: 1,
+            columns: rows * columns,
+        })
     }
 
     #[inline(always)]
