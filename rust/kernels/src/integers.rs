@@ -96,3 +96,44 @@ impl IntegerFunction {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use pulp::bytemuck::cast_slice_mut;
+
+    use super::IntegerFunction::*;
+    use super::*;
+    use crate::ElementType::{Bool, Int32, Int64};
+    use crate::testing::{Array, config, contexts};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn it_matches_wider_arithmetic(sizes in [1..4_usize, 1..40_usize, 1..300_usize], seed: u64) {
+            let [first, second, third] = [0, 1, 2].map(|own| Array::scattered(&sizes, seed ^ own));
+            let flags: Vec<u8> = first.data.iter().map(|value| (value * 3.0) as u8).collect();
+            let narrow: Vec<i32> = second.data.iter().map(|value| (value * 2e9) as i32).collect();
+            let wide: Vec<i64> = third.data.iter().map(|value| (value * 9e18) as i64).collect();
+            let (a, b, c) = (first.typed(Bool, &flags), second.typed(Int32, &narrow), third.typed(Int64, &wide));
+            let cases: [(_, &[_], fn(i128, i128, i128) -> i128); 5] = [
+                (Add, &[a, b], |a, b, _| a + b),
+                (Mul, &[b, c], |_, b, c| b * c),
+                (Less, &[c, b], |_, b, c| (c < b).into()),
+                (Clamp, &[c, a, b], |a, b, c| c.max(a).min(b)),
+                (Select, &[a, b, c], |a, b, c| if a == 1 { b } else { c }),
+            ];
+            let (function, operands, exact) = cases[seed as usize % cases.len()];
+            let places = first.offsets().zip(second.offsets()).zip(third.offsets());
+            let expected: Vec<_> = places.map(|((a, b), c)| exact((flags[a] > 0).into(), narrow[b].into(), wide[c].into()) as i64).collect();
+            let layout = Array::permuted(&sizes, !seed);
+            for context in contexts() {
+                let mut output = vec![0_i64; expected.len()];
+                let target = TypedTarget { element: Int64, bytes: cast_slice_mut(&mut output), strides: &layout.strides };
+                map_integers(&context, function, &sizes, operands, target).unwrap();
+                prop_assert!(layout.offsets().map(|at| output[at]).eq(expected.iter().copied()));
+            }
+        }
+    }
+}

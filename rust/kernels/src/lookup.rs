@@ -110,3 +110,61 @@ fn copy<T: Copy>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use pulp::bytemuck::cast_slice_mut;
+
+    use super::*;
+    use crate::ElementType::{Float32, Int64};
+    use crate::row_major_strides;
+    use crate::testing::{Array, assert_close, config, contexts, on_every_context};
+
+    const ROWS: usize = 7;
+
+    /// `output[i][j] = table[ids[i][j]][j]`, where `ids` has the layout of `places`.
+    fn pick(
+        context: &Context,
+        table: &Array,
+        places: &Array,
+        ids: &[i64],
+        output: &mut [f32],
+    ) -> Result {
+        let index = Index {
+            positions: places.typed(Int64, ids),
+            first: 0,
+            size: ROWS,
+            stride: table.strides[0],
+        };
+        let source = Typed { strides: &[0, table.strides[1]], ..table.typed(Float32, &table.data) };
+        let target = TypedTarget {
+            element: Float32,
+            bytes: cast_slice_mut(output),
+            strides: &row_major_strides(&places.sizes),
+        };
+        Lookup { sizes: &places.sizes, source, indices: &[index], allows_negative: true }
+            .run(context, target)
+    }
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn it_reads_what_the_indices_name_and_stops_at_a_bad_one(
+            sizes in [1..400_usize, 1..300_usize], seed: u64,
+            bad in prop::sample::select(&[i64::MIN, -8, 7, i64::MAX]),
+        ) {
+            let (table, places) = (Array::scattered(&[ROWS, sizes[1]], !seed), Array::scattered(&sizes, seed));
+            let mut ids: Vec<_> = places.data.iter().map(|value| (value * ROWS as f32).floor() as i64).collect();
+            let named = |(at, place): (usize, usize)| table.at(&[ids[place].rem_euclid(ROWS as i64) as usize, at % sizes[1]]);
+            let expected: Vec<_> = places.offsets().enumerate().map(named).collect();
+            assert_close(&on_every_context(expected.len(), |context, output| pick(context, &table, &places, &ids, output)), &expected, 0.0);
+
+            ids[places.offsets().last().unwrap()] = bad;
+            for context in contexts() {
+                prop_assert_eq!(pick(&context, &table, &places, &ids, &mut vec![0.0; expected.len()]), Err(Stopped));
+            }
+        }
+    }
+}

@@ -93,3 +93,40 @@ impl Bilinear<'_> {
         Neighbours { positions: [before, last.min(before + 1)], weights: [1.0 - share, share] }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{Array, assert_close, config, on_every_context};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn it_matches_float64(
+            [batch, height, width, channels] in [1..3_usize, 1..9_usize, 1..9_usize, 1..40_usize],
+            [down, across] in [2..9_usize, 2..300_usize], aligns_corners: bool, seed: u64,
+        ) {
+            let (input, shift) = (Array::random(&[batch, height, width, channels], seed), if aligns_corners { 0.0 } else { 0.5 });
+            let steps = [(height, down), (width, across)].map(|(from, to)| (from as f64 - 1.0 + 2.0 * shift) / (to as f64 - 1.0 + 2.0 * shift));
+            // Each pixel counts by how near it is, down to 0 at a distance of 1.
+            let weight = |axis: usize, to: usize, from: usize| {
+                let exact = ((to as f64 + shift) * steps[axis] - shift).clamp(0.0, [height, width][axis] as f64 - 1.0);
+                (1.0 - (exact - from as f64).abs()).max(0.0)
+            };
+            let mut expected = Vec::new();
+            for (image, y, x) in (0..batch * down * across).map(|at| (at / across / down, at / across % down, at % across)) {
+                let near = (0..height * width).map(|at| (at, weight(0, y, at / width) * weight(1, x, at % width)));
+                let near: Vec<_> = near.filter(|&(_, weight)| weight > 0.0).collect();
+                expected.extend((0..channels).map(|own| near.iter().map(|(at, weight)| weight * input.at(&[image, at / width, at % width, own])).sum::<f64>()));
+            }
+            let resizing = Bilinear {
+                input: input.data[..].into(), steps: steps.map(|step| step as f32), aligns_corners,
+                input_sizes: Image { batch, height, width, channels }, output_sizes: Image { batch, height: down, width: across, channels },
+            };
+            assert_close(&on_every_context(expected.len(), |context, output| resizing.run(context, output)), &expected, 1e-5);
+        }
+    }
+}

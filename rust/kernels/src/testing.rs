@@ -1,6 +1,7 @@
 //! What the kernels' tests share.
 
 use proptest::test_runner::{Config, RngSeed};
+use pulp::bytemuck::Pod;
 
 use crate::strided::offset_of;
 use crate::*;
@@ -115,6 +116,16 @@ impl Array {
         Strided { data: self.data[..].into(), strides: &self.strides }
     }
 
+    /// Other elements with this array's layout, as many as it has floats.
+    pub fn typed<'a, T: Pod>(&'a self, element: ElementType, all: &'a [T]) -> Typed<'a> {
+        Typed { element, bytes: Elements::from(all).cast(), strides: &self.strides }
+    }
+
+    /// Where each element lies, in row-major order.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.sizes.iter().product()).map(|index| offset_of(index, &self.sizes, &self.strides))
+    }
+
     pub fn at(&self, index: &[usize]) -> f64 {
         self.data[index.iter().zip(&self.strides).map(|(at, stride)| at * stride).sum::<usize>()]
             .into()
@@ -127,9 +138,7 @@ impl Array {
 
     /// Puts results that have this array's layout into row-major order.
     pub fn reorder(&self, results: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
-        let offsets = (0..self.sizes.iter().product())
-            .map(|index| offset_of(index, &self.sizes, &self.strides));
-        results.into_iter().map(|data| offsets.clone().map(|at| data[at]).collect()).collect()
+        results.into_iter().map(|data| self.offsets().map(|at| data[at]).collect()).collect()
     }
 }
 

@@ -17,3 +17,30 @@ fn find(search: &Search, last: usize) -> Option<Fusion> {
     arguments.extend(list.arguments.iter().cloned());
     Some(Fusion { operator: INDEX_BY_EACH.into(), arguments, members: vec![first, last] })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{assert_keeps, assert_rewrites};
+
+    const LOOKUP: &str =
+        "graph(%0, %1)\n%2 = ListConstruct(a=None, b=%1)\n%3 = index(self=%0, indices=%2)";
+
+    #[test]
+    fn a_lookup_takes_in_its_list() {
+        assert_rewrites(
+            &[PASS],
+            &format!("{LOOKUP}\nreturn %3"),
+            "graph(%0, %1)
+             %3 = index_by_each(self=%0, a=None, b=%1)
+               %2 = ListConstruct(a=None, b=%1)
+               %3 = index(self=%0, indices=%2)
+             return %3",
+        );
+    }
+
+    #[test]
+    fn a_list_with_another_use_stays() {
+        assert_keeps(&[PASS], &format!("{LOOKUP}\nreturn %3, %2"));
+    }
+}

@@ -44,3 +44,30 @@ fn find_weighted_sum(search: &Search, last: usize) -> Option<Fusion> {
     ];
     Some(Fusion { operator: WEIGHTED_SUM.into(), arguments, members: vec![first, last] })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_rewrites;
+
+    #[test]
+    fn a_product_joins_the_gather_after_it_or_the_softmax_before_it() {
+        assert_rewrites(
+            &[GATHERS, WEIGHTED_SUMS],
+            "graph(%0, %1, %2)
+             %3 = bmm(self=%0, mat2=%1)
+             %4 = gather(self=%3, dim=-1, index=%2)
+             %5 = softmax(self=%4, dim=-1, dtype=None)
+             %6 = matmul(self=%5, other=%0)
+             return %6",
+            "graph(%0, %1, %2)
+             %4 = gathered_product(self=%0, other=%1, dim=-1, index=%2)
+               %3 = bmm(self=%0, mat2=%1)
+               %4 = gather(self=%3, dim=-1, index=%2)
+             %6 = weighted_sum(self=%4, dim=-1, other=%0)
+               %5 = softmax(self=%4, dim=-1, dtype=None)
+               %6 = matmul(self=%5, other=%0)
+             return %6",
+        );
+    }
+}

@@ -28,3 +28,41 @@ fn find(search: &Search, last: usize) -> Option<Fusion> {
     let members = vec![square.0, mean.0, sum.0, root.0, last];
     is_norm.then(|| Fusion { operator: WRITTEN_RMS_NORM.into(), arguments, members })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{assert_keeps, parse};
+
+    const NORM: &str = "graph(%0, %1)
+        %2 = pow(self=%0, exponent=2)
+        %3 = mean(self=%2, dim=[-1], keepdim=true)
+        %4 = add(self=%3, other=0.5)
+        %5 = rsqrt(self=%4)
+        %6 = mul(self=%0, other=%5)
+        return %6";
+
+    #[test]
+    fn five_nodes_become_one() {
+        let mut graph = parse(NORM);
+        PASS.apply(&mut graph, &|_, _| crate::Role::Other);
+        assert_eq!(
+            graph.to_string().lines().nth(1),
+            Some("%6 = written_rms_norm(input=%0, eps=0.5)")
+        );
+        assert_eq!(graph.nodes.len(), 1);
+    }
+
+    #[test]
+    fn anything_else_stays() {
+        for (own, other) in [
+            ("mul(self=%0", "mul(self=%1"),
+            ("exponent=2", "exponent=4"),
+            ("[-1]", "[0]"),
+            ("true", "false"),
+            ("return %6", "return %6, %3"),
+        ] {
+            assert_keeps(&[PASS], &NORM.replace(own, other));
+        }
+    }
+}
