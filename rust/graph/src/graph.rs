@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 
+/// The operator of a node whose two parts are a layer and the pointwise node that takes its result.
+pub const EPILOGUE: &str = "epilogue";
+
 /// Values are numbered from 0, without gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub usize);
@@ -84,6 +87,11 @@ impl Node {
     #[inline]
     pub fn argument(&self, name: &str) -> Option<Value> {
         self.arguments.iter().find(|argument| argument.name == name).map(|argument| argument.value)
+    }
+
+    /// The layer that an epilogue follows, or else the node itself.
+    pub fn layer(&self) -> &Self {
+        if self.operator == EPILOGUE { &self.parts[0] } else { self }
     }
 
     /// The output of a node that has exactly one.

@@ -16,7 +16,7 @@ mod rms_norm;
 pub(crate) use fusion::Pass;
 pub use fusion::{Catalog, Role};
 pub use indexing::INDEX_BY_EACH;
-pub use pointwise::{EPILOGUE, POINTWISE};
+pub use pointwise::POINTWISE;
 pub use products::{GATHERED_PRODUCT, WEIGHTED_SUM};
 pub use rms_norm::WRITTEN_RMS_NORM;
 

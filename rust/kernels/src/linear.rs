@@ -1,7 +1,5 @@
 //! Linear layers.
 
-use std::ops::Range;
-
 use torchscope_memory::FloatBuffer;
 
 use crate::context::{Context, Pieces, Result, scratch};
@@ -15,7 +13,6 @@ use crate::pointwise::Chain;
 use crate::product::{Rows, Segment};
 use crate::quantize::{QuantizedRows, quantize_rows};
 use crate::strided::{Block, Matrix};
-use crate::tile::Row;
 use crate::vector::for_each_vector;
 use crate::weights::{WeightShape, Weights};
 
@@ -60,12 +57,7 @@ fn run_on_integers<S: Isa>(
         scale: product.weights.factors.as_deref().map(Floats::from),
         ..*product.epilogue
     };
-    let locate = |rows: Range<usize>| {
-        Rows::new(rows.len(), |row| Row {
-            left: start + (rows.start + row) * stride,
-            output: (rows.start + row) * outputs,
-        })
-    };
+    let locate = |rows| Rows::at(rows, stride, outputs).after(start);
     LayerProduct { left: data[..].into(), epilogue, ..product }
         .run_as::<_, Int8Quads>(simd, context, locate)
 }

@@ -48,6 +48,12 @@ impl Rows {
         })
     }
 
+    /// The same rows, where the left side has `floats` more before them.
+    pub fn after(mut self, floats: usize) -> Self {
+        self.places.iter_mut().for_each(|place| place.left += floats);
+        Self { furthest: self.furthest + floats, ..self }
+    }
+
     pub fn len(&self) -> usize {
         self.places.len()
     }

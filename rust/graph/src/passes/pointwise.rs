@@ -1,11 +1,10 @@
 //! Joins pointwise nodes into chains, and each chain to the layer before it.
 
 use super::fusion::{Fusion, Pass, Role, Search};
+use crate::graph::EPILOGUE;
 
 /// The operator of a node whose parts are all pointwise.
 pub const POINTWISE: &str = "pointwise";
-/// The operator of a node whose two parts are a layer and the pointwise node that takes its result.
-pub const EPILOGUE: &str = "epilogue";
 
 /// A kernel keeps the result of each node of a chain in the first-level cache.
 const MOST_NODES: usize = 12;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use torchscope_graph::{Node, Value as Slot};
-use torchscope_kernels::{Context, Floats, Weights};
+use torchscope_kernels::{Context, Floats, Precision, Weights};
 use torchscope_memory::FloatBuffer;
 use torchscope_torch::{Callable, Error, Result, Stack, Value};
 
@@ -157,7 +157,9 @@ impl<'a> Call<'a> {
     pub fn weights(&self, name: &str, packing: &Packing) -> Option<Arc<Weights>> {
         match self.item(name)? {
             Item::Weight(weight) if weight.packing == *packing => Some(weight.weights.clone()),
-            other => packing.apply(self.context(), other.as_array()?).map(Arc::new),
+            other => {
+                packing.apply(Precision::Full, self.context(), other.as_array()?).map(Arc::new)
+            }
         }
     }
 

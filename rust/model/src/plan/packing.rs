@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use torchscope_graph::{EPILOGUE, Node, Value as Slot};
+use torchscope_graph::Value as Slot;
 use torchscope_kernels::{Context, Precision};
 use torchscope_torch::{DType, Device, Result, Tensor};
 
@@ -94,7 +94,7 @@ impl Uses {
             self.all.iter().all(|each| each.is_some_and(|each| each.packing == packing))
                 && !exposed.contains(&self.tensor)
                 && has_storage_to_itself(&self.tensor, &array);
-        let weights = is_private.then(|| packing.apply_in(precision, context, &array))??;
+        let weights = is_private.then(|| packing.apply(precision, context, &array))??;
         Some(PackedWeight { weights: Arc::new(weights), packing, layout: array.actual().clone() })
     }
 }
@@ -125,7 +125,7 @@ fn uses_of_tensors(regions: &[&mut Region], context: &Context) -> Result<Vec<Use
         }
         let frame = &Frame::new(&region.constants, context);
         for node in &region.graph.nodes {
-            let mut own = weight_use(Call { node: layer_of(node), frame, original: None });
+            let mut own = weight_use(Call { node: node.layer(), frame, original: None });
             for input in node.inputs() {
                 let Some(&index) = by_slot.get(&input) else { continue };
                 let as_weight = own.take_if(|own| own.slot == input);
@@ -136,8 +136,4 @@ fn uses_of_tensors(regions: &[&mut Region], context: &Context) -> Result<Vec<Use
         }
     }
     Ok(found)
-}
-
-fn layer_of(node: &Node) -> &Node {
-    if node.operator == EPILOGUE { &node.parts[0] } else { node }
 }

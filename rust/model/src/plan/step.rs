@@ -59,9 +59,12 @@ impl Step {
     /// Gives the step a kernel for the GPU, or else each of its parts that can have one. `frame` has only constants.
     pub fn prepare_for_gpu(&mut self, frame: &Frame, layers: &mut GpuLayers) -> Result<()> {
         self.gpu_kernel = layers.prepare(Call { node: &self.node, frame, original: None })?;
-        self.forget_cpu_kernels();
-        let mut parts = self.parts.iter_mut().filter(|_| self.gpu_kernel.is_none());
-        parts.try_for_each(|part| part.prepare_for_gpu(frame, layers))
+        if self.gpu_kernel.is_some() {
+            self.forget_cpu_kernels();
+            return Ok(());
+        }
+        self.kernel.take_if(|kernel| kernel.computes());
+        self.parts.iter_mut().try_for_each(|part| part.prepare_for_gpu(frame, layers))
     }
 
     fn forget_cpu_kernels(&mut self) {
@@ -71,10 +74,7 @@ impl Step {
 
     /// The linear layer that the step is, or starts with.
     pub fn linear_layer<'a>(&'a self, frame: &'a Frame) -> Option<Call<'a>> {
-        let node = match self.kernel.as_ref()? {
-            Kernel::Epilogue(..) => &self.node.parts[0],
-            _ => &self.node,
-        };
+        let node = self.kernel.as_ref().map(|_| self.node.layer())?;
         (node.operator == "linear").then_some(Call { node, frame, original: None })
     }
 

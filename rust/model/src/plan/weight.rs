@@ -34,13 +34,8 @@ impl Packing {
         })
     }
 
-    /// `None` if a value is not finite, or a limit is reached.
-    pub fn apply(&self, context: &Context, weight: &Array) -> Option<Weights> {
-        self.apply_in(Precision::Full, context, weight)
-    }
-
-    /// Any precision but the full one is for a matrix.
-    pub fn apply_in(
+    /// `None` if a value is not finite, or a limit is reached. Any precision but the full one is for a matrix.
+    pub fn apply(
         &self,
         precision: Precision,
         context: &Context,

@@ -160,11 +160,9 @@ impl Gate {
                 Lane::Trial | Lane::Spare => self.second_chance(&job, estimate).is_none(),
                 _ => lane < self.lane_of(&job, estimate),
             };
-            // An estimate can be wrong, so a job that need not wait always runs. That also renews it.
-            let has_waited = job.arrival < Some(now);
             if is_misplaced {
                 self.enqueue(job, now);
-            } else if has_waited && let Some(refusal) = self.lateness(&job, estimate, now) {
+            } else if let Some(refusal) = self.lateness_at_start(&job, estimate, now) {
                 refuse(job, refusal);
             } else {
                 return Some(self.admit(job, lane, threads, now, refuse));
@@ -292,9 +290,7 @@ impl Gate {
             drop(candidates);
             let Some(job) = id.and_then(|id| self.queue.remove(id)) else { return };
             let estimate = *job.cost.lock();
-            if let Some(refusal) =
-                self.lateness(&job, estimate, now).filter(|_| job.arrival < Some(now))
-            {
+            if let Some(refusal) = self.lateness_at_start(&job, estimate, now) {
                 refuse(job, refusal);
             } else if let Some(job) = inbox.offer(job, now) {
                 return self.enqueue(job, now);
@@ -340,6 +336,11 @@ impl Gate {
         }
         is_past(self.latest_start(job, estimate))
             .then(|| Refusal::TooLate { usual: estimate.usual_time() })
+    }
+
+    /// An estimate can be wrong, so a job that has not had to wait always runs. That also renews it.
+    fn lateness_at_start(&self, job: &Job, estimate: Estimate, now: Instant) -> Option<Refusal> {
+        self.lateness(job, estimate, now).filter(|_| job.arrival < Some(now))
     }
 
     fn next_refusal(&self) -> Option<Instant> {

@@ -1,6 +1,6 @@
 //! LSTMs and GRUs on padded sequences.
 
-use torchscope_kernels::{Cell, Context, Recurrence, Stopped, Target};
+use torchscope_kernels::{Cell, Context, Precision, Recurrence, Stopped, Target};
 
 use crate::plan::array::Array;
 use crate::plan::call::Call;
@@ -103,7 +103,7 @@ impl Direction<'_> {
         let gates = self.width * if self.cell == Cell::Lstm { 4 } else { 3 };
         let pack = |weight: &Array, inputs| {
             (weight.sizes() == [gates, inputs]).then_some(())?;
-            Packing::linear(weight.actual(), 0)?.apply(context, weight)
+            Packing::linear(weight.actual(), 0)?.apply(Precision::Full, context, weight)
         };
         let (weights, biases) = self.parameters.split_at(2);
         biases
