@@ -107,6 +107,8 @@ mod tests {
     use crate::ElementType::{Bool, Int32, Int64};
     use crate::testing::{Array, config, contexts};
 
+    type Exact = fn(i128, i128, i128) -> i128;
+
     proptest! {
         #![proptest_config(config())]
 
@@ -117,7 +119,7 @@ mod tests {
             let narrow: Vec<i32> = second.data.iter().map(|value| (value * 2e9) as i32).collect();
             let wide: Vec<i64> = third.data.iter().map(|value| (value * 9e18) as i64).collect();
             let (a, b, c) = (first.typed(Bool, &flags), second.typed(Int32, &narrow), third.typed(Int64, &wide));
-            let cases: [(_, &[_], fn(i128, i128, i128) -> i128); 5] = [
+            let cases: [(_, &[_], Exact); 5] = [
                 (Add, &[a, b], |a, b, _| a + b),
                 (Mul, &[b, c], |_, b, c| b * c),
                 (Less, &[c, b], |_, b, c| (c < b).into()),
