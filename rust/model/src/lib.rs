@@ -3,6 +3,7 @@
 //! It loads a model, guards its operators, optimises its graph and runs its methods. It knows nothing
 //! of handles, scopes or which thread runs a call.
 
+mod compute_library;
 pub mod cuda;
 mod export;
 pub mod footprint;
@@ -35,6 +36,7 @@ pub fn install() -> Result<()> {
     static INSTALLED: OnceCell<()> = OnceCell::new();
     INSTALLED.get_or_try_init(|| {
         runtime::install(overhead::release_dead);
+        compute_library::install()?;
         guards::install()?;
         passes::install(&[&export::PRIMITIVES[..], &vision::PRIMITIVES].concat())
     })?;

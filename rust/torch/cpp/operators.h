@@ -23,15 +23,28 @@ inline void register_operator(rust::Str schema, bool is_pure, size_t id,
   torch::jit::registerOperator(torch::jit::Operator(std::string(schema), operation, analysis));
 }
 
-// `body` finds the number of inputs at the top of the stack, and the inputs below it. It returns false
-// and a message to fail.
-inline void register_variadic(rust::Str kind, size_t id, rust::Fn<bool(size_t, Values&, rust::String&)> body) {
-  auto operation = [=](Values& stack) {
-    rust::String error;
-    if (!body(id, stack, error)) throw std::runtime_error(std::string(error));
-  };
+// Finds the number of inputs at the top of the stack, and the inputs below it. It returns false and a message to fail.
+using VariadicBody = rust::Fn<bool(size_t, Values&, rust::String&)>;
+
+inline void run_variadic(VariadicBody body, size_t id, Values& stack) {
+  rust::String error;
+  if (!body(id, stack, error)) throw std::runtime_error(std::string(error));
+}
+
+inline void register_variadic(rust::Str kind, size_t id, VariadicBody body) {
+  auto operation = [=](Values& stack) { run_variadic(body, id, stack); };
   torch::jit::registerOperator(
       torch::jit::Operator(std::string(kind) + "(...) -> ...", operation, c10::AliasAnalysisKind::CONSERVATIVE));
+}
+
+// Only for the interpreter. The dispatcher keeps its own kernel.
+inline void replace_overload(rust::Str kind, rust::Str overload, size_t id, VariadicBody body) {
+  auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(std::string(kind).c_str(), std::string(overload).c_str());
+  auto operation = [=, arity = int64_t(handle.schema().arguments().size())](Values& stack) {
+    stack.emplace_back(arity);
+    run_variadic(body, id, stack);
+  };
+  *torch::jit::findOperatorFor(handle.operator_name()) = torch::jit::Operator(handle, operation);
 }
 
 // Gets its id and the interpreter's stack, and returns null or a string to fail with.

@@ -68,6 +68,12 @@ mod ffi {
             id: usize,
             body: fn(usize, Pin<&mut CxxVector<IValue>>, &mut String) -> bool,
         ) -> Result<()>;
+        fn replace_overload(
+            kind: &str,
+            overload: &str,
+            id: usize,
+            body: fn(usize, Pin<&mut CxxVector<IValue>>, &mut String) -> bool,
+        ) -> Result<()>;
         fn intercept_operators(
             choose: fn(&Schema) -> usize,
             before: fn(usize, &CxxVector<IValue>) -> UniquePtr<IValue>,

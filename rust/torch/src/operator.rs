@@ -32,10 +32,15 @@ impl Operator {
 
     /// Takes every argument in the schema's order, those with defaults too.
     pub fn call(&self, arguments: impl IntoIterator<Item = Value>) -> Result<Value> {
-        let handle = self.handle.get_or_try_init(|| find(self.name))?;
         let mut stack: Stack = arguments.into_iter().collect();
-        bridge::call_operator(handle, stack.pin_mut())?;
+        self.run(&mut stack)?;
         Ok(stack.get(0).into())
+    }
+
+    /// Replaces the arguments at the top of the stack with the results.
+    pub fn run(&self, stack: &mut Stack) -> Result<()> {
+        let handle = self.handle.get_or_try_init(|| find(self.name))?;
+        Ok(bridge::call_operator(handle, stack.pin_mut())?)
     }
 
     /// Calls an operator whose name is known only at run time, for its effects.
@@ -123,6 +128,12 @@ impl Variadic {
     pub fn register(&'static self) -> Result<()> {
         let id = std::ptr::from_ref(self).expose_provenance();
         Ok(bridge::register_variadic(self.kind, id, run_variadic)?)
+    }
+
+    /// Has the interpreter run it in place of an overload of libtorch's own operator of this kind.
+    pub fn replace_overload(&'static self, overload: &str) -> Result<()> {
+        let id = std::ptr::from_ref(self).expose_provenance();
+        Ok(bridge::replace_overload(self.kind, overload, id, run_variadic)?)
     }
 }
 

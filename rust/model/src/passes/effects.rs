@@ -9,6 +9,7 @@ use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, Typ
 
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
+use crate::compute_library;
 
 /// The operators that change a list or dict, and not the tensors in it.
 const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert mul pop popitem \
@@ -210,9 +211,10 @@ fn is_opaque(node: &Node) -> bool {
     if called_code(node).is_some() {
         return node.input(0).is_some_and(is_native_object);
     }
-    // A schema marks no write to an object. libtorch's own operators only read their packed weights.
+    // A schema marks no write to an object. Most of libtorch's own operators only read their packed weights.
+    let may_write = !is_libtorchs(node) || compute_library::writes_to_weights(node.kind());
     has_unknown_effects(node)
-        || (!is_libtorchs(node) && node.inputs().any(|input| input.type_of().has_objects()))
+        || (may_write && node.inputs().any(|input| input.type_of().has_objects()))
 }
 
 /// The inputs that one of libtorch's operators may write to, although its schema does not say so.

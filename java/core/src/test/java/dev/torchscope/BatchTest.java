@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Gate;
+import dev.torchscope.support.Host;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -70,7 +71,7 @@ class BatchTest extends Balanced {
     TorchModel model = model(precision);
     Random random = new Random(1);
     Tensor index = scope.tensor(new long[] {3});
-    for (int round = 0; round < 20; round++) {
+    for (int round = 0; round < 20 / Host.SLOWDOWN; round++) {
       List<Request> requests = new ArrayList<>();
       IntStream.range(0, 40).forEach(_ -> requests.add(send(model, random, index)));
       for (Request request : requests) {

@@ -4,11 +4,13 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+import static org.assertj.core.api.Assertions.within;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
-import dev.torchscope.support.Devices;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Host;
+import dev.torchscope.support.Threads;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -21,6 +23,7 @@ import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -39,10 +42,49 @@ class ModelTest extends Balanced {
   void quantizedWeightsAreBooked() {
     TorchModel model = load("architectures/quantized-scripted.pt");
     // Two 64 by 64 layers of bytes, with float biases. On Arm, libtorch holds the bytes twice.
-    long weights = (Devices.IS_ARM ? 2 : 1) * 2L * 64 * 64;
+    long weights = (Host.IS_ARM ? 2 : 1) * 2L * 64 * 64;
     assertThat(model.bytes())
         .isBetween(weights, weights + 64 * 64)
         .isEqualTo(NativeMemory.outstandingBytes());
+  }
+
+  /** On Arm, libtorch shares a layer's buffers among all its callers. */
+  @Test
+  void concurrentCallsOfAQuantizedModelGetTheirOwnAnswers() throws Exception {
+    Path file = Fixtures.path("architectures/quantized-scripted.pt");
+    TorchModel model = own(TorchModel.load(file));
+    Threads.run(
+        4,
+        caller -> {
+          try (TensorScope own = TensorScope.open()) {
+            Case each = Case.of(file).get(caller % 2);
+            Tensor zeros = own.zeros(DType.FLOAT32, ((Tensor) each.arguments(own)[0]).shape());
+            for (int call = 0; call < 100; call++) {
+              model.forward(own, zeros);
+              each.verify(model, Case.TOLERANCE);
+            }
+          }
+        });
+  }
+
+  /** On Arm without SVE, oneDNN fails on a batch of one. Each gate is 0.5, and the candidate 0. */
+  @ParameterizedTest
+  @EnumSource
+  void anLstmTakesOneStepOfOneSequence(Optimization optimization) {
+    String source =
+        """
+        def forward(self, x, batch_first: bool):
+            state, weight = torch.ones(1, 1, 16), torch.zeros(64, 16)
+            return torch.lstm(x, [state, state], [weight, weight], False, 1, 0., False, False, batch_first)
+        """;
+    TorchModel model =
+        own(TorchModel.compile(source, ModelOptions.defaults().withOptimization(optimization)));
+    for (boolean isBatchFirst : new boolean[] {false, true}) {
+      TorchValue results = model.forward(scope, scope.zeros(DType.FLOAT32, 1, 1, 16), isBatchFirst);
+      assertThat(results.get(0).asTensor().shape()).containsExactly(1, 1, 16);
+      assertThat(results.get(0).asTensor().toFloatArray()[15]).isCloseTo((float) Math.tanh(0.5) / 2, within(1e-6f));
+      assertThat(results.get(2).asTensor().toFloatArray()).containsOnly(0.5f);
+    }
   }
 
   @Test

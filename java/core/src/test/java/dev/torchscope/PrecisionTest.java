@@ -5,8 +5,8 @@ import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
-import dev.torchscope.support.Devices;
 import dev.torchscope.support.Fixtures;
+import dev.torchscope.support.Host;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -36,7 +36,7 @@ class PrecisionTest extends Balanced {
   @CsvSource({"BFLOAT16, 2, 0, 1e-5", "INT8, 1, 16, 1e-3"})
   void aLargeLayerShrinksAndKeepsItsResult(
       Precision precision, int bytesEach, int factors, double tolerance) {
-    assumeFalse(precision == Precision.INT8 && Devices.IS_ARM, "on Arm, INT8 is BFLOAT16");
+    assumeFalse(precision == Precision.INT8 && Host.IS_ARM, "on Arm, INT8 is BFLOAT16");
     String layer = "return torch.relu(torch.linear(x, self.narrowing, self.bias0))";
     TorchModel full = withBody(Precision.FULL, layer);
     TorchModel rounded = withBody(precision, layer);

@@ -1,5 +1,6 @@
 package dev.torchscope.fuzz;
 
+import dev.torchscope.support.Host;
 import java.util.stream.LongStream;
 
 /** How much to try: a little in {@code ./dev check}, and a lot in {@code ./dev fuzz}. */
@@ -8,13 +9,10 @@ final class Effort {
 
   private static final boolean IS_LONG = "long".equals(System.getProperty("project.fuzz"));
 
-  /** Under emulation, a short run is shorter by this factor. */
-  private static final int SLOWDOWN = Integer.getInteger("project.slowdown", 1);
-
   private Effort() {}
 
   static int choose(int quick, int thorough) {
-    return IS_LONG ? thorough : quick / SLOWDOWN;
+    return IS_LONG ? thorough : quick / Host.SLOWDOWN;
   }
 
   static LongStream seeds(int brief, int lengthy) {

@@ -5,8 +5,6 @@ import dev.torchscope.ModelOptions;
 
 /** Helps a test that takes its device as an argument. */
 public final class Devices {
-  public static final boolean IS_ARM = System.getProperty("os.arch").equals("aarch64");
-
   private Devices() {}
 
   /** The inverse of {@link Device#toString}. */
