@@ -107,12 +107,8 @@ impl Evaluation<'_> {
     /// Short rows cost more to start than to compute. Those that follow each other can be joined.
     fn as_one_row(&self, Block { row, rows, columns, .. }: Block) -> Option<Block> {
         let has_no_gaps = |operand: &Matrix| operand.row_stride == columns * operand.column_stride;
-        (self.row_stride == columns && self.operands.iter().all(has_no_gaps)).then_some(Block {
-            row: 0,
-            column: row * columns,
-            rows: 1,
-            columns: rows * columns,
-        })
+        (rows > 1 && self.row_stride == columns && self.operands.iter().all(has_no_gaps))
+            .then_some(Block { row: 0, column: row * columns, rows: 1, columns: rows * columns })
     }
 
     #[inline(always)]

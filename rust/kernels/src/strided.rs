@@ -78,6 +78,7 @@ pub(crate) fn offset_of(mut index: usize, sizes: &[usize], strides: &[usize]) ->
 }
 
 /// Nested loops over arrays of the same sizes, as few as the strides allow, and at least two.
+/// One that is added for that has a size of 1, and strides that mean nothing.
 pub(crate) struct Loops {
     pub sizes: Dims,
     /// For each array, in the order that they were given.

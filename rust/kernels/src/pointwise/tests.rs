@@ -89,3 +89,15 @@ proptest! {
         assert_close(&output.reorder(results), &expected, 1e-5);
     }
 }
+
+#[test]
+fn a_last_block_of_one_element_is_written() {
+    let program = Program::new(vec![Instruction::Unary(Unary::Neg, Source::Operand(0))]).unwrap();
+    for len in [BLOCK + 1, 8 * BLOCK + 1, 16 * BLOCK + 1] {
+        let input = Array::random(&[len], 0);
+        let results = on_every_context(len, |context, data| {
+            pointwise(context, &program, &[len], &[input.strided()], Target { data, strides: &[1] })
+        });
+        assert_close(&results, &input.values().iter().map(|value| -value).collect::<Vec<_>>(), 0.0);
+    }
+}
