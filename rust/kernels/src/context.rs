@@ -11,7 +11,7 @@ use crate::floats::Output;
 use crate::isa::{InstructionSet, MOST_LANES};
 use crate::team::Team;
 
-/// A limit or a deadline ended the kernel. The thread's [`Operation`] has the cause.
+/// The kernel left its output unfinished. If a limit or a deadline was the cause, the thread's [`Operation`] has it.
 #[derive(Debug, PartialEq)]
 pub struct Stopped;
 

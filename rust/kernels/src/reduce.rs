@@ -93,6 +93,17 @@ fn run<S: Isa>(
     })
 }
 
+pub(crate) fn all_finite<S: Isa>(simd: S, values: Floats) -> bool {
+    vectorized!(simd, {
+        // Zero times anything is 0, but for NaN and infinity.
+        let mut zeros = Vector::splat(simd, 0.0);
+        for_each_vector!(S, values.len(), |at, count| {
+            zeros = zeros + values.load(simd, at, count) * 0.0
+        });
+        zeros.sum_of_lanes() == 0.0
+    })
+}
+
 /// The sum of a row's deviations from `centre`, or of their squares.
 #[inline(always)]
 pub(crate) fn sum_of_row<S: Isa>(simd: S, row: Floats, centre: f32, is_squared: bool) -> f32 {

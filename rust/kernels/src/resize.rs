@@ -1,13 +1,18 @@
 //! Bilinear resizing of channels-last images.
 
-use crate::context::{Context, Pieces, Result};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::context::{Context, Pieces, Result, Stopped};
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch, vectorized};
+use crate::reduce::all_finite;
 use crate::vector::for_each_vector;
 use crate::window::Image;
 
 /// The pixels of a row whose neighbours are worked out at a time.
 const STRIP: usize = 128;
+const CHECKED_AT_ONCE: usize = 4096;
 
 /// The two images differ only in height and width. No size is 0.
 pub struct Bilinear<'a> {
@@ -28,12 +33,23 @@ struct Neighbours {
 }
 
 impl Bilinear<'_> {
+    /// It stops if the input has NaN or infinity. Whether those spread goes by the last bit of a weight.
     pub fn run(&self, context: &Context, output: &mut [f32]) -> Result {
         dispatch!(context.instruction_set, simd => self.run_with(simd, context, output.into()))
     }
 
     fn run_with<S: Isa>(&self, simd: S, context: &Context, output: Output) -> Result {
         let (from, to) = (self.input_sizes, self.output_sizes);
+        let (count, is_finite) = (from.pixels() * from.channels, AtomicBool::new(true));
+        context.for_each_run(
+            Pieces { count: count.div_ceil(CHECKED_AT_ONCE), cycles_each: CHECKED_AT_ONCE / 4 },
+            |run| {
+                let (start, end) =
+                    (run.start * CHECKED_AT_ONCE, count.min(run.end * CHECKED_AT_ONCE));
+                is_finite.fetch_and(all_finite(simd, self.input.part(start, end - start)), Relaxed);
+            },
+        )?;
+        is_finite.into_inner().then_some(()).ok_or(Stopped)?;
         let (lines, channels) = (to.batch * to.height, to.channels);
         let cycles_each = to.width.min(STRIP) * (4 * channels.div_ceil(S::LANES) + 4);
         context.for_each_run(
@@ -86,7 +102,7 @@ impl Bilinear<'_> {
         let last = self.input_sizes.sizes()[1 + axis] - 1;
         let exact = match self.aligns_corners {
             true => self.steps[axis] * position as f32,
-            false => self.steps[axis].mul_add(position as f32 + 0.5, -0.5).max(0.0),
+            false => (self.steps[axis] * (position as f32 + 0.5) - 0.5).max(0.0),
         };
         let before = last.min(exact as usize);
         let share = (exact - before as f32).min(1.0);

@@ -9,11 +9,11 @@ use crate::context::{Context, Pieces, Result, scratch};
 use crate::copy::StridedCopy;
 use crate::encoding::Precision;
 use crate::floats::{Floats, Output};
-use crate::isa::{Isa, dispatch, vectorized};
+use crate::isa::{Isa, dispatch};
 use crate::panels::{Panel, Panels};
 use crate::quantize::Rounding;
+use crate::reduce::all_finite;
 use crate::strided::{Strided, Target};
-use crate::vector::{Vector, for_each_vector};
 
 /// The sizes of a weight. Its strides are given in the order of these fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -220,17 +220,6 @@ fn for_each_panel(
             packed_at: (group * panels.columns + column) * panels.depth,
             packed_strides: [1, width * inputs * columns, inputs * columns, columns],
         });
-    })
-}
-
-fn all_finite<S: Isa>(simd: S, values: Floats) -> bool {
-    vectorized!(simd, {
-        // Zero times anything is 0, but for NaN and infinity.
-        let mut zeros = Vector::splat(simd, 0.0);
-        for_each_vector!(S, values.len(), |at, count| {
-            zeros = zeros + values.load(simd, at, count) * 0.0
-        });
-        zeros.sum_of_lanes() == 0.0
     })
 }
 

@@ -54,7 +54,7 @@ pub(super) fn upsample_bilinear(call: Call) -> Option<Item> {
     by_interpolating(call).or_else(|| relaid::on_libtorch(call))
 }
 
-/// Only for sides that both change. libtorch skips any other on some layouts, which keeps infinity from spreading.
+/// Only for sides that both change. Along any other, libtorch ignores the scale factor.
 fn by_interpolating(call: Call) -> Option<Item> {
     let input =
         call.items().next()?.as_array().filter(|input| input.actual().is_channels_last())?;

@@ -95,7 +95,7 @@ const EXPRESSIONS: &[(&str, &str)] = &[
     ("bmm+gather", "torch.bmm(x[0], w(c, x.size(3), 12)).gather(-1, (i[0, :1] + 6).expand(c, -1, -1))"),
     ("matmul+gather", "(x @ w(x.size(3), 6)).gather(3, i + 3), (x @ y.transpose(2, 3)).gather(2, i[..., :1] * 0)"),
     ("upsample_bilinear2d", "torch.upsample_bilinear2d(x, [9, 200], True, None), torch.upsample_bilinear2d(x, None, False, [2.5, 0.7])"),
-    ("upsample_bilinear2d", "torch.upsample_bilinear2d(x.masked_fill(y > 0.9, float('inf')), [9, 11], False, None), torch.upsample_bilinear2d(x / (y > 0).float(), [6, 12], False, None)"),
+    ("div", "torch.upsample_bilinear2d(x.masked_fill(y > 0.9, float('inf')), [9, 11], False, None), torch.upsample_bilinear2d(x / (y > 0).float(), [9, 135], False, None)"),
     ("lstm", "torch.lstm(x[0], [w(1, c, 3), w(1, c, 3)], [w(12, x.size(3)), w(12, 3)], False, 1, 0., False, False, True)"),
     ("gru", "torch.gru(x[0], w(2, x.size(2), 2), [w(6, x.size(3)), w(6, 2), w(6), w(6), w(6, x.size(3)), w(6, 2), w(6), w(6)], True, 1, 0., False, True, False)"),
 ];
