@@ -26,7 +26,8 @@ pub enum Constant {
 
 #[derive(Clone, Debug)]
 pub struct Argument {
-    /// As in the operator's schema. The elements of a list have none. Kernels look it up in each call, so it lies inline.
+    /// As in the operator's schema. The elements of a list have none.
+    /// Kernels compare names in each call, which is quicker when they are not on the heap.
     pub name: CompactString,
     pub value: Value,
 }

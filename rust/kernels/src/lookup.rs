@@ -25,9 +25,10 @@ pub struct Lookup<'a> {
     pub allows_negative: bool,
 }
 
-/// Positions along one of the source's axes, which starts at the position `first`.
+/// Positions along one of the source's axes, which has `size` and `stride`.
 pub struct Index<'a> {
     pub positions: Typed<'a>,
+    /// Subtracted from each position, for a source that lacks the start of the axis.
     pub first: i64,
     pub size: usize,
     pub stride: usize,

@@ -30,16 +30,16 @@ pub fn softmax(
     let set = context.instruction_set;
     context.for_each_run(rows, |run| {
         dispatch!(set, simd => vectorized!(simd, {
-            let mut figures = [0.0; GROUP];
+            let (mut greatest, mut sums) = ([0.0; GROUP], [0.0; GROUP]);
             for first in run.clone().step_by(GROUP) {
                 let starts = (first..run.end.min(first + GROUP)).map(|row| row * columns);
-                for (start, figure) in starts.clone().zip(&mut figures) {
-                    *figure = largest(simd, input.part(start, columns));
+                for (row, start) in starts.clone().enumerate() {
+                    greatest[row] = largest(simd, input.part(start, columns));
                 }
-                for (start, figure) in starts.clone().zip(&mut figures) {
-                    *figure = exponentiate(simd, input.part(start, columns), *figure, underflow, output.skip(start));
+                for (row, start) in starts.clone().enumerate() {
+                    sums[row] = exponentiate(simd, input.part(start, columns), greatest[row], underflow, output.skip(start));
                 }
-                for (start, &sum) in starts.zip(&figures) {
+                for (start, &sum) in starts.zip(&sums) {
                     divide(simd, output.part(start, columns), sum);
                 }
             }

@@ -50,7 +50,7 @@ type Function = fn(Call) -> Option<Item>;
 type Layer = fn(Call, Option<&Chain>) -> Option<Item>;
 
 pub(super) enum Kernel {
-    /// It works on sizes, views and lists, and touches no element.
+    /// It works on sizes, views and lists, and at most copies elements that are in host memory.
     Bookkeeping(Function),
     Function(Function),
     Pointwise(Chain),

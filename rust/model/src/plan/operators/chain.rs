@@ -72,8 +72,9 @@ impl Chain {
         let (number, is_plain) = (Layout::row_major(&[]), operands.iter().all(is_plain));
         let mut results = SmallVec::<Layout, 2>::new();
         for part in &self.parts {
-            let leaders = if part.format == Format::Pointwise { 3 } else { 1 };
-            let leaders = || part.inputs.iter().take(leaders);
+            // Only plain pointwise operators broadcast their first input.
+            let deciding =
+                if part.format == Format::Pointwise { &part.inputs[..] } else { &part.inputs[..1] };
             let own_sizes = |source: &Source| match *source {
                 Source::Operand(index) => &operands[index].sizes[..],
                 Source::Result(_) => sizes,
@@ -86,16 +87,18 @@ impl Chain {
                 _ => None,
             };
             let tensors = || {
-                leaders()
+                deciding
+                    .iter()
                     .filter(|source| matches!(source, Source::Result(_)) || value(source).is_some())
             };
-            // Only without dimensions can a tensor be widened by another that has none.
+            // A float32 tensor with dimensions sets the dtype. Among those without, a float64 one would win.
             let is_float = tensors().any(|source| !own_sizes(source).is_empty())
                 || (tensors().count() > 0
-                    && leaders()
+                    && deciding
+                        .iter()
                         .filter_map(value)
                         .all(|slot| frame.get(slot).and_then(Item::as_array).is_some()));
-            (is_float && broadcast(leaders().map(own_sizes))?[..] == *sizes).then_some(())?;
+            (is_float && broadcast(deciding.iter().map(own_sizes))?[..] == *sizes).then_some(())?;
             if is_plain {
                 continue;
             }

@@ -20,13 +20,14 @@ pub(super) enum Operand<'a> {
     Number(i64),
 }
 
-/// How a result's type follows from the common type of the operands.
+/// Which operands an operator takes, and what type its result has.
 #[derive(PartialEq)]
 enum Typing {
-    /// The same, and no operand may be a bool.
+    /// No bools. The result has the operands' common type.
     Arithmetic,
-    /// The same.
-    Bitwise,
+    /// Bools too. The result has the operands' common type.
+    AnyType,
+    /// The result is a bool.
     Comparison,
 }
 
@@ -59,7 +60,7 @@ pub(super) fn takes(node: &Node) -> bool {
 pub(super) fn pointwise(call: Call) -> Option<Item> {
     use IntegerFunction::*;
     use Operand::Number;
-    use Typing::{Arithmetic, Bitwise, Comparison};
+    use Typing::{AnyType, Arithmetic, Comparison};
     let read = |name| Operand::of(call.item(name)?);
     let first = read("self")?;
     let both = || Some(SmallVec::from([first, read("other")?]));
@@ -74,14 +75,14 @@ pub(super) fn pointwise(call: Call) -> Option<Item> {
         "sub" if is_unscaled() => (Sub, Arithmetic, both()?),
         "rsub" if is_unscaled() => (Sub, Arithmetic, swapped()?),
         "neg" => (Sub, Arithmetic, [Number(0), first].into()),
-        "mul" => (Mul, Bitwise, both()?),
+        "mul" => (Mul, AnyType, both()?),
         "max" | "maximum" => (Max, Arithmetic, both()?),
         "min" | "minimum" => (Min, Arithmetic, both()?),
         "clamp" => {
             (Clamp, Arithmetic, [first, Number(call.int("min")?), Number(call.int("max")?)].into())
         }
-        "__and__" | "bitwise_and" => (And, Bitwise, both()?),
-        "__or__" | "bitwise_or" => (Or, Bitwise, both()?),
+        "__and__" | "bitwise_and" => (And, AnyType, both()?),
+        "__or__" | "bitwise_or" => (Or, AnyType, both()?),
         "bitwise_not" if !is_bool => (Sub, Arithmetic, [Number(-1), first].into()),
         "bitwise_not" | "logical_not" => (Equal, Comparison, [first, Number(0)].into()),
         "eq" => (Equal, Comparison, both()?),
@@ -93,7 +94,7 @@ pub(super) fn pointwise(call: Call) -> Option<Item> {
         "where" => {
             let condition = read("condition")
                 .filter(|own| own.array().is_some_and(|own| own.element() == Bool))?;
-            (Select, Bitwise, [condition, first, read("other")?].into())
+            (Select, AnyType, [condition, first, read("other")?].into())
         }
         _ => return None,
     };
@@ -126,7 +127,7 @@ fn common_type(operands: &[Operand]) -> Option<ElementType> {
     })
 }
 
-/// It goes by the tensors in the order of the operator's arguments.
+/// The layout that libtorch gives the result. An earlier argument has more say in it than a later one.
 fn result_layout(call: Call, common: ElementType) -> Option<Layout> {
     let number = Layout::row_major(&[]);
     let mut layouts = SmallVec::<_, 3>::new();

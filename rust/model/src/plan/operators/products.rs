@@ -10,6 +10,9 @@ use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
 
+/// Their range is found with no look at the deadline.
+const MOST_INDICES: usize = 1 << 22;
+
 pub(super) fn matmul(call: Call) -> Option<Item> {
     let right = call.array("other").or_else(|| call.array("mat2"))?;
     multiply(call, call.array("self")?, right).map(Item::Array)
@@ -28,7 +31,7 @@ pub(super) fn gathered(call: Call) -> Option<Item> {
     let (ids, last) = (call.item("index")?.as_integers()?, right.rank() - 1);
     let distinct = ids.actual().without_repeats();
     let is_usual = ids.element() == Int64 && ids.actual().axis(call.int("dim")?)? + 1 == ids.rank();
-    (is_usual && distinct.is_dense()).then_some(())?;
+    (is_usual && distinct.is_dense() && distinct.count() <= MOST_INDICES).then_some(())?;
     let all = ids.elements::<i64>().part(0, distinct.count()).iter();
     let (least, most) = all.fold((i64::MAX, 0), |(least, most), id| (id.min(least), id.max(most)));
     (least >= 0 && most < right.sizes()[last] as i64).then_some(())?;
