@@ -42,6 +42,9 @@ final class RandomGraph {
   private static final List<String> SUMS =
       List.of("torch.add($a, $b)", "torch.add($b, $a)", "torch.add_($a, $b)", "torch.add_($b, $a)");
 
+  /** Each element's column as an integer, counted from 1. */
+  private static final String COLUMNS = "torch.cumsum(torch.to(torch.ones_like($a), 4), -1)";
+
   private static final List<String> OTHERS =
       List.of(
           "torch.mul($a, torch.sigmoid($b))",
@@ -73,6 +76,12 @@ final class RandomGraph {
           "torch.slice(torch.constant_pad_nd($a, [1, 0], 0.5), -1, 0, 16)",
           "torch.select(torch.stack([$a, $b], 1), 1, n % 2)",
           "torch.mul(torch.chunk(torch.cat([$a, $b], 1), 2, 1)[n % 2], torch.exp(self.gain1))",
+          "torch.gather($a, -1, torch.add(torch.neg(" + COLUMNS + "), 16))",
+          "torch.where(torch.gt(torch.mul(" + COLUMNS + ", n), 9), $a, $b)",
+          "torch.roll($a, [3], [-1])",
+          "torch.slice(torch.repeat($a, [1, 1, 1, 2]), -1, 5, 21)",
+          "torch.avg_pool2d(torch.upsample_bilinear2d(TERMS($a), None, False, [2., 2.]), [2, 2])",
+          "torch.mul($a, torch.rsqrt(torch.add(torch.mean(torch.pow($a, 2), [-1], True), 0.1)))",
           "torch.to($a, 6)",
           "torch.to(torch.add($a, torch.to($b, 7)), 6)");
 
