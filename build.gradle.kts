@@ -45,9 +45,9 @@ val checkBundles = tasks.register<Exec>("checkBundles") {
     dependsOn(subprojects.map { module -> module.tasks.matching { it.name == "publish" } })
     commandLine("tests/publishing/run")
 }
-if ((gradle.extra["processors"] as List<*>).size > 1) {
+if (gradle.extra["isCrossBuilding"] == true) {
     tasks.named("consumers") { finalizedBy(checkBundles) }
-} else {
+} else if (host == "aarch64") {
     // There is nothing to emulate.
     listOf("checkArm", "checkArmQuickly").forEach { tasks.register(it) { dependsOn("check") } }
 }

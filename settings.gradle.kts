@@ -19,10 +19,13 @@ mapOf(
     project(":$name").projectDir = file(folder)
 }
 
-// This machine's processor comes first. On x86-64, Arm's libraries are cross-built, for each libtorch that has a wheel pinned for both.
-val pinnedWheels = file("gradle/libtorch/${providers.gradleProperty("libtorch").get()}.txt").readText().split("--hash").size - 1
-val processors = if (System.getProperty("os.arch") == "aarch64") listOf("aarch64") else listOf("x86_64", "aarch64").take(pinnedWheels)
+// This machine's processor comes first. On x86-64, Arm's libraries are cross-built if libtorch is pinned for Arm too.
+val pins = file("gradle/libtorch/${providers.gradleProperty("libtorch").get()}.txt").readLines()
+val pinned = pins.first { it.startsWith("# processors ") }.split(" ").drop(2)
+val processors = if (System.getProperty("os.arch") == "aarch64") listOf("aarch64") else pinned
+val isCrossBuilding = processors.size > 1
 gradle.extra["processors"] = processors
+gradle.extra["isCrossBuilding"] = isCrossBuilding
 processors.forEach {
     include("torchscope-libtorch-linux-$it")
     project(":torchscope-libtorch-linux-$it").apply {
@@ -30,7 +33,7 @@ processors.forEach {
         buildFileName = "../build.gradle.kts"
     }
 }
-if (processors.size > 1) {
+if (isCrossBuilding) {
     include("arm")
     project(":arm").projectDir = file("tests/arm")
 }

@@ -79,7 +79,7 @@ processors.forEach { processor ->
 }
 val test = arrayOf("test", "--release", "--locked", "--lib")
 val cargoTest = cargo("cargoTest", *test)
-if (processors.size > 1) {
+if (gradle.extra["isCrossBuilding"] == true) {
     cargo("cargoTestArm", *test, "-p", "torchscope-kernels", processor = "aarch64")
 }
 

@@ -4,7 +4,7 @@
 val published = uri(findProperty("repository") ?: layout.buildDirectory.dir("repository"))
 val isSigned = hasProperty("signing.gnupg.keyName")
 check(!isSigned || hasProperty("projectUrl")) { "Maven Central requires the project's address. Add -PprojectUrl=URL." }
-check(!isSigned || (gradle.extra["processors"] as List<*>).size > 1) { "A release is for both processors. Build it on x86-64." }
+check(!isSigned || gradle.extra["isCrossBuilding"] == true) { "A release is for both processors. Build it on x86-64." }
 val modules = subprojects.filter { it.name.startsWith("torchscope") }
 
 modules.forEach { module ->
