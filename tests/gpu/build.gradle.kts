@@ -9,6 +9,8 @@ val javaRuntime = tasks.register<Exec>("javaRuntime") {
         "${System.getProperty("java.home")}/bin/jlink", "--add-modules=java.base,java.logging,java.management",
         "--compress=zip-9", "--strip-debug", "--no-header-files", "--no-man-pages", "--output", runtime,
     )
+    // Its table of symbols takes megabytes.
+    doLast { providers.exec { commandLine("strip", runtime.resolve("lib/server/libjvm.so")) }.result.get() }
 }
 
 // The host's own may be older than the compiler that built the bridge.
