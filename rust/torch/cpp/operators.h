@@ -39,7 +39,8 @@ inline void register_variadic(rust::Str kind, size_t id, VariadicBody body) {
 
 // Only for the interpreter. The dispatcher keeps its own kernel.
 inline void replace_overload(rust::Str kind, rust::Str overload, size_t id, VariadicBody body) {
-  auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(std::string(kind).c_str(), std::string(overload).c_str());
+  auto handle =
+      c10::Dispatcher::singleton().findSchemaOrThrow(std::string(kind).c_str(), std::string(overload).c_str());
   auto operation = [=, arity = int64_t(handle.schema().arguments().size())](Values& stack) {
     stack.emplace_back(arity);
     run_variadic(body, id, stack);

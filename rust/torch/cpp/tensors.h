@@ -22,8 +22,7 @@ inline std::unique_ptr<RawTensor> empty(Sizes sizes, int8_t dtype, int8_t index)
 }
 
 inline std::unique_ptr<RawTensor> empty_on_host(Sizes sizes, Sizes strides, int8_t dtype) {
-  return own<RawTensor>(
-      at::detail::empty_strided_cpu(array(sizes), array(strides), c10::ScalarType(dtype)));
+  return own<RawTensor>(at::detail::empty_strided_cpu(array(sizes), array(strides), c10::ScalarType(dtype)));
 }
 
 // The tensor owns `lender` from here on, also when this throws.

@@ -23,9 +23,9 @@ import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class ModelTest extends Balanced {
@@ -82,7 +82,8 @@ class ModelTest extends Balanced {
     for (boolean isBatchFirst : new boolean[] {false, true}) {
       TorchValue results = model.forward(scope, scope.zeros(DType.FLOAT32, 1, 1, 16), isBatchFirst);
       assertThat(results.get(0).asTensor().shape()).containsExactly(1, 1, 16);
-      assertThat(results.get(0).asTensor().toFloatArray()[15]).isCloseTo((float) Math.tanh(0.5) / 2, within(1e-6f));
+      assertThat(results.get(0).asTensor().toFloatArray()[15])
+          .isCloseTo((float) Math.tanh(0.5) / 2, within(1e-6f));
       assertThat(results.get(2).asTensor().toFloatArray()).containsOnly(0.5f);
     }
   }

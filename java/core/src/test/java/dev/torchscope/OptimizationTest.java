@@ -44,7 +44,8 @@ class OptimizationTest extends Balanced {
         Case.of(file).forEach(each -> each.verify(model, Case.TOLERANCE));
       }
     }
-    // On Arm, each model's two quantized layers keep their last two inputs: 32 rows and 1, of 64 bytes.
+    // On Arm, each model's two quantized layers keep their last two inputs: 32 rows and 1, of 64
+    // bytes.
     long keptInputs = Host.IS_ARM && file.toString().contains("quantized-") ? 2 * 2 * 33 * 64 : 0;
     assertThat(NativeMemory.modelBytes() + keptInputs).isEqualTo(NativeMemory.outstandingBytes());
   }
