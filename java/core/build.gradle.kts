@@ -10,7 +10,8 @@ tasks.processResources {
         val folder = rootProject.layout.buildDirectory.dir("bundles/${bridge.drop(1)}")
         from(folder) { exclude { !gradle.taskGraph.hasTask(bridge) } }
     }
-    from(rootProject.tasks.named("crateLicences")) { into("META-INF/licenses") }
+    from(files(rootProject.tasks.named("crateLicences"), "licenses")) { into("META-INF/licenses") }
+    from("NOTICE") { into("META-INF") }
     // The bridge has libtorch's inline functions compiled in.
     from((rootProject.extra["libtorchHome"] as File).resolve("licenses/torch/LICENSE")) { into("META-INF/licenses/torch") }
 }
