@@ -12,7 +12,7 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.function.BinaryOperator;
-import java.util.zip.Deflater;
+import java.util.zip.CRC32;
 import java.util.zip.ZipEntry;
 import java.util.zip.ZipFile;
 import java.util.zip.ZipOutputStream;
@@ -42,11 +42,18 @@ public final class Fixtures {
     ByteArrayOutputStream copy = new ByteArrayOutputStream();
     try (ZipFile in = new ZipFile(archive.toFile());
         ZipOutputStream out = new ZipOutputStream(copy)) {
-      out.setLevel(Deflater.NO_COMPRESSION);
+      // Under -Xcheck:jni, deflating would copy a whole record for each 512 bytes of it.
+      out.setMethod(ZipEntry.STORED);
       for (ZipEntry entry : in.stream().toList()) {
         String content = new String(in.getInputStream(entry).readAllBytes(), ISO_8859_1);
-        out.putNextEntry(new ZipEntry(entry.getName()));
-        out.write(edit.apply(entry.getName(), content).getBytes(ISO_8859_1));
+        byte[] edited = edit.apply(entry.getName(), content).getBytes(ISO_8859_1);
+        CRC32 checksum = new CRC32();
+        checksum.update(edited);
+        ZipEntry stored = new ZipEntry(entry.getName());
+        stored.setSize(edited.length);
+        stored.setCrc(checksum.getValue());
+        out.putNextEntry(stored);
+        out.write(edited);
       }
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
