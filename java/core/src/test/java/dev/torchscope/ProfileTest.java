@@ -17,7 +17,7 @@ class ProfileTest extends Balanced {
               Fixtures.withForward(
                   "y = torch.relu(torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1]))",
                   "for _ in range(3):",
-                  "  y = torch.linear(torch.cumsum(y, 0), self.matrix0)",
+                  "  y = torch.linear(torch.cumprod(y, 0), self.matrix0)",
                   "return torch.softmax(torch.to(torch.relu(y), 7), 0)")));
   private final Tensor image = scope.zeros(DType.FLOAT32, 2, 16, 5, 16);
 
@@ -29,7 +29,7 @@ class ProfileTest extends Balanced {
         .extracting(Step::operators, Step::runs, Step::floatOperations, Step::fallback)
         .contains(
             tuple("conv2d+relu", 1L, 2 * values * 16 * 9, Optional.empty()),
-            tuple("cumsum", 3L, 0L, Optional.of("it has no kernel")),
+            tuple("cumprod", 3L, 0L, Optional.of("it has no kernel")),
             tuple("linear", 3L, 3 * 2 * values * 16, Optional.empty()),
             tuple("softmax", 1L, 0L, Optional.of("an input is not float32")));
     Step first = profile.steps().getFirst();
@@ -37,7 +37,7 @@ class ProfileTest extends Balanced {
     assertThat(first.bytes()).isEqualTo(Float.BYTES * (2 * values + 16 * 16 * 9 + 16));
     assertThat(profile.otherTime()).isPositive().isLessThan(profile.time());
     assertThat(profile.toString())
-        .contains("cumsum (3 runs)", "libtorch, as it has no kernel", "100.0%");
+        .contains("cumprod (3 runs)", "libtorch, as it has no kernel", "100.0%");
     assertThat(profile.toString(1).lines()).hasSize(4);
     assertThat(scope.bytes()).isEqualTo(Float.BYTES * values);
   }
