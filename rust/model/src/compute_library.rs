@@ -16,17 +16,26 @@ pub(crate) fn install() -> Result<()> {
 
 /// Whether the operator may write to its packed weights. A quantized layer keeps its input there, with no lock.
 pub(crate) fn writes_to_weights(operator: &str) -> bool {
-    *IS_IN_USE && (operator.starts_with("quantized::") || operator.starts_with("aten::quantized_"))
+    *IS_IN_USE
+        && ["quantized::", "aten::quantized_", "sparse::"]
+            .iter()
+            .any(|start| operator.starts_with(start))
 }
 
-/// Runs a single sequence as packed data, which oneDNN never gets. Without SVE, it fails on a batch of one.
+/// Whether an LSTM's input is a batch of one, on which oneDNN fails without SVE.
+pub(crate) fn reroutes_lstm(input: &Tensor, is_batch_first: bool) -> bool {
+    *IS_IN_USE
+        && input.device() == Device::CPU
+        && input.size_along((!is_batch_first).into()) == Some(1)
+}
+
+/// Runs such an input as packed data, which oneDNN never gets. The guards have checked its shape.
 fn lstm(stack: &mut Stack, arity: usize) -> Result<()> {
     static PADDED: Operator = Operator::new("aten::lstm.input");
     static PACKED: Operator = Operator::new("aten::lstm.data");
     let is_batch_first = stack.get(stack.len() - 1).and_then(|last| last.as_bool()) == Some(true);
     let batch_axis = i64::from(!is_batch_first);
-    let is_single =
-        |input: &Tensor| input.device() == Device::CPU && input.size_along(batch_axis) == Some(1);
+    let is_single = |input: &Tensor| reroutes_lstm(input, is_batch_first);
     let Some(input) =
         stack.get(stack.len() - arity).and_then(|first| first.as_tensor()).filter(is_single)
     else {

@@ -7,6 +7,8 @@ use memchr::memmem;
 use torchscope_torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
 
 use super::is_among;
+use super::recurrent::tensors_in;
+use crate::compute_library;
 use crate::overhead::{self, CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES};
 
 type Estimate = fn(&Arguments) -> usize;
@@ -214,13 +216,18 @@ fn steps(arguments: &Arguments) -> usize {
     let Some(input) = source(arguments) else { return 0 };
     let steps = match arguments.tensor("batch_sizes") {
         Some(batch_sizes) => batch_sizes.size_along(0),
-        None if arguments.operator == "aten::lstm"
-            && input.is_cpu_float()
-            && input.element_count().is_ok_and(|count| count > 0) =>
-        {
-            None
-        }
+        None if arguments.operator == "aten::lstm" && runs_on_onednn(arguments, &input) => None,
         None => input.size_along(arguments.is_true("batch_first").into()),
     };
     times(count(steps), 3 * TENSOR)
+}
+
+fn runs_on_onednn(lstm: &Arguments, input: &Tensor) -> bool {
+    let states = tensors_in(lstm.get("hx"));
+    let has_projection =
+        matches!(&states[..], [hidden, cell] if hidden.size_along(2) != cell.size_along(2));
+    input.is_cpu_float()
+        && input.element_count().is_ok_and(|count| count > 0)
+        && !has_projection
+        && !compute_library::reroutes_lstm(input, lstm.is_true("batch_first"))
 }

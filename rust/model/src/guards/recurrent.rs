@@ -68,7 +68,7 @@ impl Weights {
     }
 }
 
-fn tensors_in(value: Option<&IValue>) -> Vec<Tensor> {
+pub(super) fn tensors_in(value: Option<&IValue>) -> Vec<Tensor> {
     let Some(value) = value else { return Vec::new() };
     let parts = value.parts().map(|parts| parts.iter().filter_map(IValue::as_tensor).collect());
     value.as_tensor().map_or_else(|| parts.unwrap_or_default(), |tensor| vec![tensor])

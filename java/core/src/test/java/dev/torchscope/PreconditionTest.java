@@ -24,6 +24,7 @@ class PreconditionTest extends Balanced {
         Arguments.of(LSTM.formatted("5, 1, 4"), "lstm: the input must have 8 features, got 4"),
         Arguments.of(
             LSTM.formatted("5, 1, 3000"), "lstm: the input must have 8 features, got 3000"),
+        Arguments.of(LSTM.formatted("0, 1, 8"), "lstm: the input [0, 1, 8] has no steps"),
         Arguments.of(LSTM.formatted("5, 4096, 8"), "lstm: a state must have shape [1, 4096, 64]"),
         Arguments.of(
             "torch.embedding_bag(torch.ones(9, 4), %s, %s[:0], False, 2)".formatted(IDS, IDS),

@@ -36,6 +36,9 @@ final class Growth {
           "return torch.unique_dim(x.view(-1, 1), 0)[0]",
           "return torch.gru(torch.zeros(0, n, 8), torch.zeros(1, 0, 16), [torch.ones(48, 8),"
               + " torch.ones(48, 16)], False, 1, 0., False, False, True)[0]",
+          "return torch.lstm(torch.zeros(2000000, 1, 1), [torch.zeros(1, 1, 1), torch.zeros(1, 1,"
+              + " 2)], [torch.ones(8, 1), torch.ones(8, 1), torch.ones(1, 2)], False, 1, 0., False,"
+              + " False, False)[0]",
           "return len([i for i in range(n)])",
           "return len([x[i % 9] for i in range(n)])",
           "return len([torch.ones(1) for i in range(n)])",
