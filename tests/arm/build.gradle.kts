@@ -18,6 +18,8 @@ fun emulated(name: String, vararg selectors: String) = tasks.register<Exec>(name
     val properties = mapOf(
         "project.root" to rootDir,
         "project.slowdown" to 10,
+        "junit.jupiter.execution.timeout.default" to "30m",
+        "junit.jupiter.execution.timeout.thread.mode.default" to "separate_thread",
         "project.models" to (rootProject.extra["cache"] as File).resolve("models"),
     ).map { "-D${it.key}=${it.value}" }
     commandLine(
