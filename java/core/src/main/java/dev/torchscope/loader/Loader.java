@@ -63,10 +63,10 @@ public final class Loader {
     }
   }
 
-  /** The command's quoting suits a POSIX shell and PowerShell, and its image both processors. */
+  /** The command's image suits both processors. */
   private static String refusal(String host) {
     return """
-    it runs on %s, and this is %s. Start your program in a Linux container, such as:
+    it runs on %s, and this is %s. Start your program in a Linux container, from a shell or PowerShell:
       docker run --rm -it -v "${PWD}:/app" -w /app eclipse-temurin:25 \
     java --enable-native-access=ALL-UNNAMED -jar YOUR.jar\
     """
