@@ -127,6 +127,7 @@ pub(crate) fn prepare(module: &Module, settings: Settings) -> Result<Program<'_>
         true => optimize(module, &mut methods, &mut footprint, settings)?,
         false => PackedWeights::default(),
     };
+    methods.iter().try_for_each(|(_, method)| checkpoints::separate_loops(&method.graph))?;
     Ok(Program { methods, constants: footprint, packed })
 }
 

@@ -67,6 +67,31 @@ class OptimizationTest extends Balanced {
         .containsExactly(3L, 3L);
   }
 
+  @ParameterizedTest
+  @EnumSource
+  void aValueOutlivesALoopWhoseResultItMeets(Optimization optimization) {
+    String source =
+        """
+        def forward(self, x, n: int):
+            step, total = x + 1, x
+            for _ in range(n):
+                total = total + step
+            return torch.relu(step) * total
+        def in_branch(self, x, n: int):
+            step, total = x + 1, x
+            if n > 0:
+                for _ in range(n):
+                    total = total + step
+            return step * total
+        """;
+    TorchModel model =
+        own(TorchModel.compile(source, ModelOptions.defaults().withOptimization(optimization)));
+    for (String method : List.of("forward", "in_branch")) {
+      Tensor result = model.call(scope, method, scope.tensor(new float[] {1}), 3).asTensor();
+      assertThat(result.toFloatArray()).containsExactly(2 * (1 + 3 * 2));
+    }
+  }
+
   static Stream<String> pitfalls() {
     try (TorchModel model = TorchModel.load(PITFALLS)) {
       return model.methods().stream().map(MethodSignature::name);
