@@ -16,7 +16,7 @@ import java.util.regex.Pattern;
  * <p>Every variable is meant to be a batch of 16-channel images that are 16 pixels wide, so that
  * any step can follow any other. In a template, {@code $a} is a recent variable and {@code $b} is
  * any. {@code SUM(…)} marks a result that depends on the order of a long sum, and {@code TERMS(…)}
- * marks what goes into one.
+ * marks what goes into one. {@code SQUARES(…)} does so where the terms are squared first.
  *
  * <p>{@code FINITE(…)} marks the input of {@code gelu}. PyTorch itself turns infinity into NaN
  * there in one memory layout, and leaves it in the other.
@@ -67,8 +67,8 @@ final class RandomGraph {
           "torch.upsample_bilinear2d($a, torch.size($b)[-2:], False, None)",
           "torch.slice(torch.cat([$a, $b], 1), 1, 8, 24)",
           "torch.slice(torch.cat([$a, $b], 0), 0, 0, None, 2)",
-          "SUM(torch.layer_norm(TERMS($a), [16], self.gain0, self.shift0))",
-          "SUM(torch.group_norm(TERMS($a), 4, self.gain1, self.shift1))",
+          "SUM(torch.layer_norm(SQUARES($a), [16], self.gain0, self.shift0))",
+          "SUM(torch.group_norm(SQUARES($a), 4, self.gain1, self.shift1))",
           "torch.softmax($a, -1)",
           "torch.softmax($a, 1)",
           "torch.prelu($a, self.gain0)",
@@ -137,13 +137,17 @@ final class RandomGraph {
           if self.largest(t) > 1e35:
             ops.prim.RaiseException("a sum may overflow")
           return t
+        def SQUARES(self, t: Tensor) -> Tensor:
+          if self.largest(t) > 1e18:
+            ops.prim.RaiseException("a sum may overflow")
+          return t
         def FINITE(self, t: Tensor) -> Tensor:
           if bool(torch.any(torch.gt(t, 1e38))):
             ops.prim.RaiseException("the result depends on the layout")
           return t
       """;
 
-  private static final Pattern MARK = Pattern.compile("\\b(SUM|TERMS|FINITE)\\(");
+  private static final Pattern MARK = Pattern.compile("\\b(SUM|TERMS|SQUARES|FINITE)\\(");
 
   private final Device device;
   private final SplittableRandom random;
