@@ -73,16 +73,22 @@ class OptimizationTest extends Balanced {
     String source =
         """
         def forward(self, x, n: int):
-            step, total = x + 1, x
+            result = x
             for _ in range(n):
-                total = total + step
-            return torch.relu(step) * total
-        def in_branch(self, x, n: int):
-            step, total = x + 1, x
-            if n > 0:
+                step, total = x + 1, x
                 for _ in range(n):
                     total = total + step
-            return step * total
+                result = step * total
+            return result
+        def in_branch(self, x, n: int):
+            result = x
+            for _ in range(n):
+                step, total = x + 1, x
+                if n > 0:
+                    for _ in range(n):
+                        total = total + step
+                result = step * total
+            return result
         """;
     TorchModel model =
         own(TorchModel.compile(source, ModelOptions.defaults().withOptimization(optimization)));
