@@ -19,7 +19,8 @@ import java.util.regex.Pattern;
  * marks what goes into one. {@code SQUARES(…)} does so where the terms are squared first.
  *
  * <p>{@code FINITE(…)} marks the input of {@code gelu}. PyTorch itself turns infinity into NaN
- * there in one memory layout, and leaves it in the other.
+ * there in one memory layout, and leaves it in the other. It also marks attention's values, where a
+ * weight below 1e-38 may become 0.
  */
 final class RandomGraph {
   private static final List<String> ACTIVATIONS =
@@ -138,12 +139,12 @@ final class RandomGraph {
             ops.prim.RaiseException("a sum may overflow")
           return t
         def SQUARES(self, t: Tensor) -> Tensor:
-          if self.largest(t) > 1e18:
-            ops.prim.RaiseException("a sum may overflow")
+          if self.largest(t) > 1e12:
+            ops.prim.RaiseException("a variance may overflow, or be all rounding error")
           return t
         def FINITE(self, t: Tensor) -> Tensor:
           if bool(torch.any(torch.gt(t, 1e38))):
-            ops.prim.RaiseException("the result depends on the layout")
+            ops.prim.RaiseException("infinity may become NaN")
           return t
       """;
 
@@ -333,7 +334,7 @@ final class RandomGraph {
     if (chance(40)) {
       scores = "torch.add(%s, %s)".formatted(scores, mask);
     }
-    String mixed = "SUM(torch.matmul(torch.softmax(%s, -1), %s))".formatted(scores, v);
+    String mixed = "SUM(torch.matmul(torch.softmax(%s, -1), FINITE(%s)))".formatted(scores, v);
     assign("torch.view(%s, torch.size(%s))".formatted(mixed, image));
   }
 
