@@ -50,12 +50,10 @@ fn by_repeating(call: Call) -> Option<Item> {
         .map(Item::Array)
 }
 
-pub(super) fn upsample_bilinear(call: Call) -> Option<Item> {
-    by_interpolating(call).or_else(|| relaid::on_libtorch(call))
-}
-
 /// Only for sides that both change. Along any other, libtorch ignores the scale factor.
-fn by_interpolating(call: Call) -> Option<Item> {
+///
+/// What it declines runs on PyTorch's layout, as infinity spreads differently on another.
+pub(super) fn upsample_bilinear(call: Call) -> Option<Item> {
     let input =
         call.items().next()?.as_array().filter(|input| input.actual().is_channels_last())?;
     let &[batch, channels, height, width] = input.sizes() else { return None };
