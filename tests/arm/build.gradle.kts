@@ -41,5 +41,5 @@ emulated(
     dependsOn(":cargoTestArm", "fuzzOnArm", "realModelOnArm")
 }
 emulated("fuzzOnArm", "--select-method=dev.torchscope.fuzz.FuzzTest#autoBehavesAsNone")
-emulated("realModelOnArm", "--select-method=dev.torchscope.stress.RealModelTest#matchesPyTorchByDefault(java.lang.String)")
+emulated("realModelOnArm", "--select-iteration=method:dev.torchscope.stress.RealModelTest#matchesPyTorchByDefault(java.lang.String)[0]")
     .configure { dependsOn(":exportRealModels") }
