@@ -54,7 +54,8 @@ final class Growth {
           "return len(list('a'.ljust(n // 100)))",
           "s = 'ab'\n  while True:\n    s = s + s",
           "s = 'ab'\n  while True:\n    s = '{}{}'.format(s, s[:len(s) // 9 + 1])",
-          "s = 'aa'\n  while True:\n    s = s.replace('a', 'aaa')",
+          // In few turns, as libtorch moves the rest of the string for each match.
+          "s = 'aa'\n  while True:\n    s = s.replace('a', 'a'.ljust(1000, 'a'))",
           "l = [1]\n  while True:\n    l += l.copy()",
           "d = [[x] for i in range(40000)]\n  for i in range(n):\n    d[i % 40000].append(x[0])");
 
