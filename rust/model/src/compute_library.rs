@@ -1,7 +1,7 @@
 //! Works around two faults of a libtorch that was built with the Arm Compute Library.
 
 use once_cell::sync::Lazy;
-use torchscope_torch::{Device, Operator, Result, Stack, Tensor, Value, Variadic, bail};
+use torchscope_torch::{Device, Operator, Result, Stack, Tensor, Type, Value, Variadic};
 
 static IS_IN_USE: Lazy<bool> = Lazy::new(|| {
     static QUERY: Operator = Operator::new("mkldnn::_is_mkldnn_acl_supported");
@@ -22,38 +22,35 @@ pub(crate) fn writes_to_weights(operator: &str) -> bool {
             .any(|start| operator.starts_with(start))
 }
 
-/// Whether an LSTM's input is a batch of one, on which oneDNN fails without SVE.
-pub(crate) fn reroutes_lstm(input: &Tensor, is_batch_first: bool) -> bool {
-    *IS_IN_USE
-        && input.device() == Device::CPU
-        && input.size_along((!is_batch_first).into()) == Some(1)
-}
-
-/// Runs such an input as packed data, which oneDNN never gets. The guards have checked its shape.
+/// Runs a single sequence as a batch of two, because oneDNN fails on a batch of one without SVE.
+/// The guards have checked the shapes.
 fn lstm(stack: &mut Stack, arity: usize) -> Result<()> {
-    static PADDED: Operator = Operator::new("aten::lstm.input");
-    static PACKED: Operator = Operator::new("aten::lstm.data");
+    static ORIGINAL: Operator = Operator::new("aten::lstm.input");
     let is_batch_first = stack.get(stack.len() - 1).and_then(|last| last.as_bool()) == Some(true);
     let batch_axis = i64::from(!is_batch_first);
-    let is_single = |input: &Tensor| reroutes_lstm(input, is_batch_first);
+    let is_single =
+        |input: &Tensor| input.device() == Device::CPU && input.size_along(batch_axis) == Some(1);
     let Some(input) =
         stack.get(stack.len() - arity).and_then(|first| first.as_tensor()).filter(is_single)
     else {
-        return PADDED.run(stack);
+        return ORIGINAL.run(stack);
     };
     let mut arguments: Vec<_> = (0..arity).filter_map(|_| stack.pop()).collect();
     arguments.reverse();
-    let steps = input.f_squeeze_dim(batch_axis)?;
-    let batch_sizes = tch::Tensor::f_ones(steps.size()[0], tch::kind::INT64_CPU)?;
-    [steps, batch_sizes].into_iter().for_each(|tensor| stack.push(Tensor::from(tensor)));
-    arguments.drain(1..arity - 1).for_each(|argument: Value| stack.push(argument));
-    PACKED.run(stack)?;
-    let (Some(cell), Some(hidden), Some(output)) =
-        (stack.pop(), stack.pop(), stack.pop().and_then(|first| first.as_tensor()))
-    else {
-        bail!(Internal, "an LSTM lacks a result")
+    let doubled = |tensor: &Tensor, axis| -> Result<Tensor> {
+        Ok(tch::Tensor::f_cat(&[&**tensor; 2], axis)?.into())
     };
-    stack.push(Tensor::from(output.f_unsqueeze(1)?.f_transpose(batch_axis, 1)?));
-    [hidden, cell].into_iter().for_each(|state| stack.push(state));
+    let states = arguments[1].parts()?;
+    let states =
+        states.iter().filter_map(|state| state.as_tensor()).map(|state| doubled(&state, 1));
+    arguments[0] = doubled(&input, batch_axis)?.into();
+    arguments[1] = Value::list(&Type::tensor(), &states.collect::<Result<Stack>>()?)?;
+    let mut results: Stack = arguments.into_iter().collect();
+    ORIGINAL.run(&mut results)?;
+    for (result, axis) in
+        results.iter().filter_map(|result| result.as_tensor()).zip([batch_axis, 1, 1])
+    {
+        stack.push(Tensor::from(result.f_narrow_copy(axis, 0, 1)?));
+    }
     Ok(())
 }

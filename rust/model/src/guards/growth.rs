@@ -8,7 +8,6 @@ use torchscope_torch::{Arguments, IValue, Schema, Tag, Tensor, TypeKind};
 
 use super::is_among;
 use super::recurrent::tensors_in;
-use crate::compute_library;
 use crate::overhead::{self, CONTAINER, ENTRY, SLOT, TENSOR, TEXT_COPIES};
 
 type Estimate = fn(&Arguments) -> usize;
@@ -226,8 +225,5 @@ fn runs_on_onednn(lstm: &Arguments, input: &Tensor) -> bool {
     let states = tensors_in(lstm.get("hx"));
     let has_projection =
         matches!(&states[..], [hidden, cell] if hidden.size_along(2) != cell.size_along(2));
-    input.is_cpu_float()
-        && input.element_count().is_ok_and(|count| count > 0)
-        && !has_projection
-        && !compute_library::reroutes_lstm(input, lstm.is_true("batch_first"))
+    input.is_cpu_float() && input.element_count().is_ok_and(|count| count > 0) && !has_projection
 }
