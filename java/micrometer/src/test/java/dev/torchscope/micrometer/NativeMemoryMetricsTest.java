@@ -48,11 +48,8 @@ class NativeMemoryMetricsTest {
                     .count())
             .containsExactly(2.0, 1.0, 0.0);
         assertThat(List.of(gauge("calls.queued"), gauge("calls.running"))).containsOnly(0.0);
-        assertThat(List.of("wait", "run"))
-            .map(verb ->
-                registry.get("torchscope.calls." + verb).functionTimer().totalTime(NANOSECONDS))
-            .containsExactly(
-                (double) model.metrics().waitingNanos(), (double) model.metrics().runningNanos());
+        assertThat(nanos("calls.wait")).isEqualTo(model.metrics().waitingNanos());
+        assertThat(nanos("calls.run")).isEqualTo(model.metrics().runningNanos());
       }
       assertThat(registry.get("torchscope.calls.succeeded").functionCounter().count()).isEqualTo(2);
       TorchModel.compile(source).close();
@@ -60,6 +57,11 @@ class NativeMemoryMetricsTest {
           .map(gauge -> gauge.getId().getTag("model"))
           .containsExactly("compiled");
     }
+  }
+
+  /** The registry converts to seconds and back, which can change a double's last bit. */
+  private long nanos(String name) {
+    return Math.round(registry.get("torchscope." + name).functionTimer().totalTime(NANOSECONDS));
   }
 
   private double gauge(String name) {
