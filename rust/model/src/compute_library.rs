@@ -11,7 +11,12 @@ static IS_IN_USE: Lazy<bool> = Lazy::new(|| {
 /// Call it before the guards are installed, so that they come first.
 pub(crate) fn install() -> Result<()> {
     static LSTM: Variadic = Variadic { kind: "aten::lstm", body: lstm };
-    if *IS_IN_USE { LSTM.replace_overload("input") } else { Ok(()) }
+    static PACKED_LSTM: Variadic = Variadic { kind: "aten::lstm", body: packed_lstm };
+    if *IS_IN_USE {
+        LSTM.replace_overload("input")?;
+        PACKED_LSTM.replace_overload("data")?;
+    }
+    Ok(())
 }
 
 /// Whether the operator may write to its packed weights. A quantized layer keeps its input there, with no lock.
@@ -35,8 +40,7 @@ fn lstm(stack: &mut Stack, arity: usize) -> Result<()> {
     else {
         return ORIGINAL.run(stack);
     };
-    let mut arguments: Vec<_> = (0..arity).filter_map(|_| stack.pop()).collect();
-    arguments.reverse();
+    let mut arguments = pop(stack, arity);
     let doubled = |tensor: &Tensor, axis| -> Result<Tensor> {
         Ok(tch::Tensor::f_cat(&[&**tensor; 2], axis)?.into())
     };
@@ -53,4 +57,31 @@ fn lstm(stack: &mut Stack, arity: usize) -> Result<()> {
         stack.push(Tensor::from(result.f_narrow_copy(axis, 0, 1)?));
     }
     Ok(())
+}
+
+/// Unpacks a single sequence, which libtorch would hand to oneDNN as a batch of one.
+fn packed_lstm(stack: &mut Stack, arity: usize) -> Result<()> {
+    static ORIGINAL: Operator = Operator::new("aten::lstm.data");
+    let tensor = |position| stack.get(stack.len() - arity + position)?.as_tensor();
+    let (Some(data), Some(batch_sizes)) = (tensor(0), tensor(1)) else {
+        return ORIGINAL.run(stack);
+    };
+    if data.device() != Device::CPU || batch_sizes.integers()?.first() != Some(&1) {
+        return ORIGINAL.run(stack);
+    }
+    let others = pop(stack, arity).into_iter().skip(2);
+    let (input, is_batch_first) = (Tensor::from(data.f_unsqueeze(1)?).into(), false.into());
+    let mut results = [input].into_iter().chain(others).chain([is_batch_first]).collect();
+    lstm(&mut results, arity)?;
+    for (index, result) in results.iter().filter_map(|result| result.as_tensor()).enumerate() {
+        stack.push(if index == 0 { result.f_squeeze_dim(1)?.into() } else { result });
+    }
+    Ok(())
+}
+
+/// Takes an operator's arguments off the stack, in their order.
+fn pop(stack: &mut Stack, arity: usize) -> Vec<Value> {
+    let mut arguments: Vec<_> = (0..arity).filter_map(|_| stack.pop()).collect();
+    arguments.reverse();
+    arguments
 }

@@ -88,6 +88,27 @@ class ModelTest extends Balanced {
     }
   }
 
+  /** The same for packed sequences. Each step halves the cell of those that have not ended. */
+  @ParameterizedTest
+  @CsvSource({"'[1, 1, 1]', 1", "'[2, 1, 1]', 2", "'[2, 2, 2]', 2"})
+  void anLstmTakesPackedSequences(String batchSizes, int sequences) {
+    String source =
+        """
+        def forward(self, sequences: int):
+            sizes = torch.tensor(%s)
+            state, weight = torch.ones(1, sequences, 100), torch.zeros(400, 100)
+            data = torch.zeros(int(sizes.sum()), 100)
+            output, _, cell = torch.lstm(data, sizes, [state, state], [weight, weight], False, 1, 0., False, False)
+            return output.size() == data.size(), output[-1], cell[0, 0]
+        """;
+    TorchValue results =
+        own(TorchModel.compile(source.formatted(batchSizes))).forward(scope, sequences);
+    assertThat(results.get(0).asBoolean()).isTrue();
+    assertThat(results.get(1).asTensor().toFloatArray()[99])
+        .isCloseTo((float) Math.tanh(0.125) / 2, within(1e-6f));
+    assertThat(results.get(2).asTensor().toFloatArray()).containsOnly(0.125f);
+  }
+
   @Test
   void signaturesAttributesAndExtraFiles() {
     TorchModel model = load("values.pt");
