@@ -21,8 +21,17 @@ inline std::unique_ptr<RawTensor> empty(Sizes sizes, int8_t dtype, int8_t index)
                                   : at::empty(array(sizes), at::dtype(type).device(device(index))));
 }
 
-inline std::unique_ptr<RawTensor> empty_on_host(Sizes sizes, Sizes strides, int8_t dtype) {
-  return own<RawTensor>(at::detail::empty_strided_cpu(array(sizes), array(strides), c10::ScalarType(dtype)));
+// The tensor takes a block of the CPU allocator's. That is the last step, so an exception leaves it with the caller.
+inline std::unique_ptr<RawTensor> adopt(uint8_t* data, size_t bytes, Sizes sizes, Sizes strides, int8_t dtype) {
+  auto* allocator = c10::GetCPUAllocator();
+  auto type = c10::scalarTypeToTypeMeta(c10::ScalarType(dtype));
+  TORCH_CHECK(at::detail::computeStorageNbytes(array(sizes), array(strides), type.itemsize()) <= bytes);
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(nullptr, c10::kCPU), allocator,
+                       /*resizable=*/true);
+  auto tensor = own(at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storage), c10::DispatchKey::CPU, type));
+  tensor->unsafeGetTensorImpl()->set_sizes_and_strides(array(sizes), array(strides));
+  storage.set_data_ptr_noswap({data, data, allocator->raw_deleter(), c10::kCPU});
+  return tensor;
 }
 
 // The tensor owns `lender` from here on, also when this throws.

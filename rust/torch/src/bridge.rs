@@ -94,8 +94,13 @@ mod ffi {
 
         fn element_size(dtype: i8) -> Result<usize>;
         fn empty(sizes: &[i64], dtype: i8, device: i8) -> Result<UniquePtr<RawTensor>>;
-        fn empty_on_host(sizes: &[i64], strides: &[i64], dtype: i8)
-        -> Result<UniquePtr<RawTensor>>;
+        unsafe fn adopt(
+            data: *mut u8,
+            bytes: usize,
+            sizes: &[i64],
+            strides: &[i64],
+            dtype: i8,
+        ) -> Result<UniquePtr<RawTensor>>;
         unsafe fn borrow(
             data: *mut u8,
             sizes: &[i64],

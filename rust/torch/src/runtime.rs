@@ -37,12 +37,18 @@ fn allocate(bytes: usize, is_refused: &mut bool) -> *mut u8 {
         *is_refused = Operation::must_stop() && may_refuse();
         return ptr::null_mut();
     }
-    if bytes >= LARGE {
-        BEFORE_LARGE_BLOCK.wait()();
-    }
-    let block = torchscope_memory::allocate(bytes, may_refuse);
-    *is_refused = block.is_err();
+    let block = allocate_storage(bytes, may_refuse);
+    *is_refused = block.is_none();
     block.map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+/// A block that a tensor can own. If it is refused, the thread's [`Operation`] has the cause.
+pub(crate) fn allocate_storage(bytes: usize, may_refuse: impl Fn() -> bool) -> Option<NonNull<u8>> {
+    let before_large_block = BEFORE_LARGE_BLOCK.get().expect("the allocator is installed");
+    if bytes >= LARGE {
+        before_large_block();
+    }
+    torchscope_memory::allocate(bytes, may_refuse).ok()
 }
 
 /// A model repeats its warnings on every call, so each is logged once.

@@ -26,11 +26,6 @@ impl Tensor {
         Ok(Self::own(bridge::empty(sizes, dtype.0, device.0)?))
     }
 
-    /// An uninitialised tensor in host memory.
-    pub fn empty_on_host(sizes: &[i64], strides: &[i64], dtype: DType) -> Result<Self> {
-        Ok(Self::own(bridge::empty_on_host(sizes, strides, dtype.0)?))
-    }
-
     /// A row-major tensor on memory that is not ours. `lender` is dropped with its last view.
     ///
     /// # Safety
@@ -209,7 +204,7 @@ impl Tensor {
 
 /// Bytes of a live tensor. Its other views may write to them, so they never become a Rust slice.
 #[derive(Clone, Copy)]
-pub struct Memory<'t>(NonNull<[u8]>, PhantomData<&'t Tensor>);
+pub struct Memory<'t>(pub(crate) NonNull<[u8]>, pub(crate) PhantomData<&'t Tensor>);
 
 impl Memory<'_> {
     /// Valid for reading and writing while this lives, and aligned to the tensor's elements.

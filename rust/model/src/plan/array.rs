@@ -13,7 +13,7 @@ use torchscope_kernels::{
     self as kernels, Context, Dims, ElementType, Elements, Floats, IntegerFunction, Strided,
     Target, Typed, TypedTarget,
 };
-use torchscope_torch::{DType, Element, Error, Kind, Result, Tensor};
+use torchscope_torch::{DType, Element, Error, Kind, LazyTensor, Result, Tensor};
 
 use super::layout::Layout;
 
@@ -32,14 +32,15 @@ struct View {
 }
 
 struct Base {
-    tensor: Tensor,
+    tensor: LazyTensor,
     element: ElementType,
+    /// Of the tensor itself.
+    layout: Layout,
     relaid: Option<Box<Relaid>>,
 }
 
 /// For a base whose memory is not in PyTorch's order.
 struct Relaid {
-    actual: Layout,
     nominal: Layout,
     restored: OnceCell<Array>,
     /// Whether a copy has taken the memory as its own.
@@ -51,18 +52,15 @@ impl Array {
     pub fn of(tensor: Tensor) -> Option<Self> {
         let (element, layout) = (element_type(tensor.dtype().0.into())?, layout_of(&tensor)?);
         let address = tensor.storage_memory().as_ptr().addr().get();
-        address.is_multiple_of(element.size()).then(|| Self::on(tensor, element, layout, None))
+        address
+            .is_multiple_of(element.size())
+            .then(|| Self::on(tensor.into(), element, layout, None))
     }
 
     /// Takes a new tensor for one with the `nominal` layout.
     pub fn standing_for(tensor: Tensor, nominal: Layout) -> Option<Self> {
-        let Self(view) = Self::of(tensor)?;
-        Some(Self::on(
-            view.base.tensor.clone(),
-            view.base.element,
-            view.actual.clone(),
-            Some(nominal),
-        ))
+        let own = Self::of(tensor.clone())?;
+        Some(Self::on(tensor.into(), own.element(), own.actual().clone(), Some(nominal)))
     }
 
     /// A new float32 array, which `fill` gets in the `actual` layout. Both layouts are dense.
@@ -76,8 +74,7 @@ impl Array {
             true => (nominal, None),
             false => (actual.clone(), Some(nominal)),
         };
-        let mut tensor = uninitialised(ElementType::Float32, &actual)?;
-        fill(tensor.elements_mut().ok()?).ok()?;
+        let tensor = LazyTensor::filled(actual.count(), |data| fill(data).ok())?;
         Some(Self::on(tensor, ElementType::Float32, actual, nominal))
     }
 
@@ -87,29 +84,32 @@ impl Array {
         layout: Layout,
         fill: impl FnOnce(TypedTarget) -> kernels::Result,
     ) -> Option<Self> {
-        let mut tensor = uninitialised(element, &layout)?;
-        fill(TypedTarget { element, bytes: tensor.elements_mut().ok()?, strides: &layout.strides })
-            .ok()?;
+        let size = layout.is_moderate().then(|| layout.count() * element.size())?;
+        let tensor = LazyTensor::filled(size, |bytes| {
+            fill(TypedTarget { element, bytes, strides: &layout.strides }).ok()
+        })?;
         Some(Self::on(tensor, element, layout, None))
     }
 
     /// A new int64 array. `values` are in the order of its memory.
     pub fn of_integers(layout: Layout, values: impl Iterator<Item = i64>) -> Option<Self> {
-        let mut tensor = uninitialised(ElementType::Int64, &layout)?;
-        tensor.elements_mut().ok()?.iter_mut().zip(values).for_each(|(to, value)| *to = value);
+        let tensor = LazyTensor::filled(layout.is_moderate().then(|| layout.count())?, |data| {
+            data.iter_mut().zip(values).for_each(|(to, value)| *to = value);
+            Some(())
+        })?;
         Some(Self::on(tensor, ElementType::Int64, layout, None))
     }
 
-    fn on(tensor: Tensor, element: ElementType, actual: Layout, nominal: Option<Layout>) -> Self {
+    fn on(
+        tensor: LazyTensor,
+        element: ElementType,
+        actual: Layout,
+        nominal: Option<Layout>,
+    ) -> Self {
         let relaid = nominal.clone().map(|nominal| {
-            Box::new(Relaid {
-                actual: actual.clone(),
-                nominal,
-                restored: OnceCell::new(),
-                is_claimed: false.into(),
-            })
+            Box::new(Relaid { nominal, restored: OnceCell::new(), is_claimed: false.into() })
         });
-        let base = Arc::new(Base { tensor, element, relaid });
+        let base = Arc::new(Base { tensor, element, layout: actual.clone(), relaid });
         Self(Arc::new(View { base, actual, nominal, is_base: true, tensor: OnceCell::new() }))
     }
 
@@ -157,7 +157,7 @@ impl Array {
 
     #[allow(unsafe_code, reason = "kernels read libtorch's memory")]
     fn storage<T: Element>(&self) -> Elements<'_, T> {
-        let memory = self.0.base.tensor.storage_memory().as_elements().expect("it was aligned");
+        let memory = self.0.base.tensor.memory().as_elements().expect("it was aligned");
         // SAFETY: the storage stays where it is while a kernel runs, as nothing else does then.
         unsafe { Elements::from_raw(memory) }
     }
@@ -236,10 +236,10 @@ impl Array {
         let base = &self.0.base;
         if let Some(relaid) = &base.relaid
             && self.actual().matches(&layout)
-            && layout.count() == relaid.actual.count()
+            && layout.count() == base.layout.count()
             && !relaid.is_claimed.swap(true, Relaxed)
         {
-            return Self::of(view_of_tensor(&base.tensor, &layout).ok()?);
+            return Self::of(base.view(&layout).ok()?);
         }
         self.copied(context, &layout, layout.clone())
     }
@@ -248,7 +248,7 @@ impl Array {
     pub fn restored(&self, context: &Context) -> Option<Self> {
         let Some(relaid) = &self.0.base.relaid else { return Some(self.clone()) };
         let restore = || {
-            let whole = Self::view_of(&self.0.base, relaid.actual.clone(), None);
+            let whole = Self::view_of(&self.0.base, self.0.base.layout.clone(), None);
             whole.copied(context, &relaid.nominal, relaid.nominal.clone()).ok_or(())
         };
         let base = relaid.restored.get_or_try_init(restore).ok()?;
@@ -261,7 +261,7 @@ impl Array {
     /// The tensor that PyTorch would have. It is the same one each time.
     pub fn to_tensor(&self, context: &Context) -> Result<Tensor> {
         if self.0.is_base && !self.is_relaid() {
-            return Ok(self.0.base.tensor.clone());
+            return self.0.base.tensor().cloned();
         }
         let make = || match self.is_relaid() {
             true => self.restored(context).ok_or_else(stopped)?.to_tensor(context),
@@ -272,7 +272,22 @@ impl Array {
 
     /// A tensor with the actual layout, for an operator that only reads it.
     pub fn actual_tensor(&self) -> Result<Tensor> {
-        view_of_tensor(&self.0.base.tensor, self.actual())
+        self.0.base.view(self.actual())
+    }
+}
+
+impl Base {
+    fn tensor(&self) -> Result<&Tensor> {
+        if let Some(tensor) = self.tensor.get() {
+            return Ok(tensor);
+        }
+        let Layout { sizes, strides, .. } = &self.layout;
+        self.tensor.force(&signed(sizes), &signed(strides), dtype_of(self.element))
+    }
+
+    fn view(&self, Layout { sizes, strides, offset }: &Layout) -> Result<Tensor> {
+        let (sizes, strides) = (signed(sizes), signed(strides));
+        Ok(self.tensor()?.f_as_strided(&sizes[..], &strides[..], *offset as i64)?.into())
     }
 }
 
@@ -293,12 +308,6 @@ fn dtype_of(element: ElementType) -> DType {
     }
 }
 
-fn uninitialised(element: ElementType, layout: &Layout) -> Option<Tensor> {
-    layout.is_moderate().then_some(())?;
-    Tensor::empty_on_host(&signed(&layout.sizes)?, &signed(&layout.strides)?, dtype_of(element))
-        .ok()
-}
-
 /// The error for a kernel that a limit ended. The thread's operation has the cause.
 pub(super) fn stopped() -> Error {
     Error::new(Kind::Cancelled, "the call was stopped")
@@ -313,12 +322,7 @@ pub(super) fn layout_of(tensor: &Tensor) -> Option<Layout> {
     Some(layout).filter(Layout::is_moderate)
 }
 
-fn signed(all: &[usize]) -> Option<smallvec::SmallVec<i64, 6>> {
-    all.iter().map(|&each| i64::try_from(each).ok()).collect()
-}
-
-fn view_of_tensor(tensor: &Tensor, layout: &Layout) -> Result<Tensor> {
-    let (sizes, strides) =
-        signed(&layout.sizes).zip(signed(&layout.strides)).ok_or_else(stopped)?;
-    Ok(tensor.f_as_strided(&sizes[..], &strides[..], layout.offset as i64)?.into())
+/// A stride that does not fit turns negative, which libtorch refuses.
+fn signed(all: &[usize]) -> smallvec::SmallVec<i64, 6> {
+    all.iter().map(|&each| each as i64).collect()
 }
