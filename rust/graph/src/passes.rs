@@ -10,6 +10,7 @@ mod linear;
 mod norms;
 mod padding;
 mod pointwise;
+mod pooled;
 mod products;
 mod rms_norm;
 

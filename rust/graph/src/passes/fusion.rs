@@ -1,5 +1,8 @@
 //! What all passes share: the search for groups, and the rewrite.
 
+use std::cell::OnceCell;
+
+use super::pooled::Pooled;
 use crate::graph::{Argument, Graph, Node};
 use crate::uses::Uses;
 
@@ -24,6 +27,7 @@ pub(crate) struct Search<'g> {
     pub graph: &'g Graph,
     pub uses: Uses,
     catalog: &'g Catalog<'g>,
+    pooled: OnceCell<Pooled>,
 }
 
 /// Only the last member's outputs may be used outside the group.
@@ -43,6 +47,12 @@ impl Search<'_> {
         (self.catalog)(self.graph, self.node(position))
     }
 
+    /// Whether one node's result is probably much smaller than another's.
+    pub fn is_smaller(&self, position: usize, other: usize) -> bool {
+        let pooled = self.pooled.get_or_init(|| Pooled::of(self.graph, self.catalog));
+        pooled.contains(self.node(position)) && !pooled.contains(self.node(other))
+    }
+
     /// The node that makes an argument, if nothing else uses what it makes.
     pub fn source(&self, node: &Node, argument: &str) -> Option<(usize, &Node)> {
         let position = self.uses.exclusive_producer(node.argument(argument)?)?;
@@ -52,7 +62,7 @@ impl Search<'_> {
 
 impl Pass {
     pub fn apply(&self, graph: &mut Graph, catalog: &Catalog) {
-        let search = Search { graph, uses: Uses::of(graph), catalog };
+        let search = Search { graph, uses: Uses::of(graph), catalog, pooled: OnceCell::new() };
         let (mut is_taken, mut fusions) = (vec![false; graph.nodes.len()], Vec::new());
         for last in (0..graph.nodes.len()).rev() {
             if !is_taken[last]

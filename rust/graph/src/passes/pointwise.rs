@@ -26,7 +26,9 @@ fn find_chain(search: &Search, last: usize) -> Option<Fusion> {
         let producers = inputs.filter_map(|input| search.uses.producer(input));
         match producers
             .filter(|producer| {
-                !members.contains(producer) && search.role(*producer) == Role::Pointwise
+                !members.contains(producer)
+                    && search.role(*producer) == Role::Pointwise
+                    && !search.is_smaller(*producer, last)
             })
             .max()
         {
@@ -53,7 +55,9 @@ fn find_epilogue(search: &Search, last: usize) -> Option<Fusion> {
         .filter(|&input| search.uses.users(input).iter().all(|&user| user == last));
     let layer = inputs
         .filter_map(|input| search.uses.producer(input))
-        .filter(|&producer| search.role(producer) == Role::Layer)
+        .filter(|&producer| {
+            search.role(producer) == Role::Layer && !search.is_smaller(producer, last)
+        })
         .max()?;
     Some(Fusion { operator: EPILOGUE.into(), arguments: Vec::new(), members: vec![layer, last] })
 }
@@ -104,6 +108,29 @@ mod tests {
                %4 = sigmoid(self=%3)
                %5 = mul(self=%3, other=%4)
              return %5, %2",
+        );
+    }
+
+    #[test]
+    fn a_pooled_gate_is_computed_before_it_meets_the_image() {
+        assert_rewrites(
+            &[CHAINS, EPILOGUES],
+            "graph(%0)
+             %1 = mean(self=%0)
+             %2 = conv2d(input=%1)
+             %3 = sigmoid(self=%2)
+             %4 = mul(self=%0, other=%3)
+             %5 = relu(self=%4)
+             return %5",
+            "graph(%0)
+             %1 = mean(self=%0)
+             %3 = epilogue()
+               %2 = conv2d(input=%1)
+               %3 = sigmoid(self=%2)
+             %5 = pointwise()
+               %4 = mul(self=%0, other=%3)
+               %5 = relu(self=%4)
+             return %5",
         );
     }
 
