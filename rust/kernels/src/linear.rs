@@ -13,6 +13,7 @@ use crate::pointwise::Chain;
 use crate::product::{Rows, Segment};
 use crate::quantize::{QuantizedRows, quantize_rows};
 use crate::strided::{Block, Matrix};
+use crate::tile::Row;
 use crate::vector::for_each_vector;
 use crate::weights::{WeightShape, Weights};
 
@@ -57,7 +58,7 @@ fn run_on_integers<S: Isa>(
         scale: product.weights.factors.as_deref().map(Floats::from),
         ..*product.epilogue
     };
-    let locate = |rows| Rows::at(rows, stride, outputs).after(start);
+    let locate = |rows| Rows::after(start, rows, Row { left: stride, output: outputs });
     LayerProduct { left: data[..].into(), epilogue, ..product }
         .run_as::<_, Int8Quads>(simd, context, locate)
 }

@@ -30,28 +30,36 @@ pub(crate) struct Rows {
 
 impl Rows {
     #[inline(always)]
-    pub fn new(count: usize, mut locate: impl FnMut(usize) -> Row) -> Self {
-        let mut rows = Self { places: SmallVec::new(), furthest: 0 };
-        rows.places.resize(count, Row::default());
-        for (index, place) in rows.places.iter_mut().enumerate() {
-            *place = locate(index);
-            rows.furthest = rows.furthest.max(place.left);
-        }
-        rows
+    pub fn new() -> Self {
+        Self { places: SmallVec::new(), furthest: 0 }
+    }
+
+    /// Adds `count` rows, each of which lies `step` after the one before it.
+    #[inline(always)]
+    pub fn extend(&mut self, first: Row, step: Row, count: usize) {
+        let row = |index: usize| Row {
+            left: first.left + index * step.left,
+            output: first.output + index * step.output,
+        };
+        let start = self.places.len();
+        self.places.resize(start + count, first);
+        self.places[start..].iter_mut().enumerate().for_each(|(index, place)| *place = row(index));
+        self.furthest = self.furthest.max(row(count.saturating_sub(1)).left);
     }
 
     /// The rows of two matrices, at these strides.
+    #[inline(always)]
     pub fn at(rows: Range<usize>, left: usize, output: usize) -> Self {
-        Self::new(rows.len(), |row| Row {
-            left: (rows.start + row) * left,
-            output: (rows.start + row) * output,
-        })
+        Self::after(0, rows, Row { left, output })
     }
 
-    /// The same rows, where the left side has `floats` more before them.
-    pub fn after(mut self, floats: usize) -> Self {
-        self.places.iter_mut().for_each(|place| place.left += floats);
-        Self { furthest: self.furthest + floats, ..self }
+    /// The same, where the left side has `floats` more before its first row.
+    #[inline(always)]
+    pub fn after(floats: usize, rows: Range<usize>, step: Row) -> Self {
+        let first = Row { left: floats + rows.start * step.left, output: rows.start * step.output };
+        let mut all = Self::new();
+        all.extend(first, step, rows.len());
+        all
     }
 
     pub fn len(&self) -> usize {

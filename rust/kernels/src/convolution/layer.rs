@@ -82,25 +82,23 @@ impl Convolution<'_> {
     }
 }
 
-/// Goes through some of the pixels of a grid in order, and asks `locate(image, y, x)` for each.
+/// Some of the pixels of a grid, in order. `locate(image, y, x)` must move by even steps along `x`.
 #[inline(always)]
 pub(super) fn locate_pixels(
     pixels: std::ops::Range<usize>,
     [height, width]: [usize; 2],
     locate: impl Fn(usize, usize, usize) -> Row,
 ) -> Rows {
-    let (mut image, mut y, mut x) =
-        (pixels.start / width / height, pixels.start / width % height, pixels.start % width);
-    let next = |_| {
-        let row = locate(image, y, x);
-        x += 1;
-        if x == width {
-            (x, y) = (0, y + 1);
-            if y == height {
-                (y, image) = (0, image + 1);
-            }
+    let (line, mut x) = (pixels.start / width, pixels.start % width);
+    let (mut image, mut y, mut rows) = (line / height, line % height, Rows::new());
+    let [first, second] = [0, 1].map(|x| locate(0, 0, x));
+    let step = Row { left: second.left - first.left, output: second.output - first.output };
+    while rows.len() < pixels.len() {
+        rows.extend(locate(image, y, x), step, (width - x).min(pixels.len() - rows.len()));
+        (x, y) = (0, y + 1);
+        if y == height {
+            (y, image) = (0, image + 1);
         }
-        row
-    };
-    Rows::new(pixels.len(), next)
+    }
+    rows
 }

@@ -16,7 +16,9 @@ pub(super) struct Layout {
 
 /// The axes of a channels-last tensor, from the outermost to the innermost.
 pub(super) fn channels_last_order(rank: usize) -> Dims {
-    [0].into_iter().chain(2..rank).chain([1]).collect()
+    let mut order: Dims = (0..rank).collect();
+    order[1..].rotate_left(1);
+    order
 }
 
 impl Layout {
