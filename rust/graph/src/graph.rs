@@ -95,6 +95,10 @@ impl Node {
         if self.operator == EPILOGUE { &self.parts[0] } else { self }
     }
 
+    pub fn layer_mut(&mut self) -> &mut Self {
+        if self.operator == EPILOGUE { &mut self.parts[0] } else { self }
+    }
+
     /// The output of a node that has exactly one.
     pub fn output(&self) -> Option<Value> {
         match self.outputs[..] {

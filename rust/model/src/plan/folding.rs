@@ -1,16 +1,17 @@
 //! Computes at load what depends on a model's weights alone, such as a weight norm.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use torchscope_graph::{Constant, Node, Value as Slot};
+use torchscope_graph::{Argument, Constant, Node, Value as Slot};
 use torchscope_kernels::Context;
 use torchscope_memory::{Budget, Limits, Operation, Refusal};
 use torchscope_torch::{Result, Value};
 
 use super::array::stopped;
-use super::call::Frame;
+use super::call::{Call, Frame};
 use super::item::Item;
+use super::operators::convolution::{NORM_FACTORS, norm_factors, norm_origin};
 use super::region::Region;
 use super::step::Step;
 use crate::footprint::Footprint;
@@ -38,9 +39,10 @@ pub(crate) fn fold_constants(
     writable: &Footprint,
     context: &Context,
 ) -> Result<()> {
-    regions
-        .iter_mut()
-        .try_for_each(|region| region.fold(&region.seen_from_outside(), writable, context))
+    regions.iter_mut().try_for_each(|region| {
+        region.fold(&region.seen_from_outside(), writable, context)?;
+        region.fold_batch_norms(writable, context)
+    })
 }
 
 impl Region {
@@ -150,6 +152,25 @@ impl Region {
             }
         }
         Ok(frame.variables)
+    }
+
+    /// Gives each convolution with a batch norm its factors. A layer that is called twice has them once.
+    fn fold_batch_norms(&mut self, shared: &Footprint, context: &Context) -> Result<()> {
+        let mut made = HashMap::new();
+        for position in 0..self.graph.nodes.len() {
+            let node = self.graph.nodes[position].layer();
+            let Some(origin) = norm_origin(node) else { continue };
+            if !made.contains_key(&origin)
+                && !self.footprint_of(origin.iter().copied(), context)?.overlaps(shared)
+                && let frame = &Frame::new(&self.constants, context)
+                && let Some(factors) = norm_factors(Call { node, frame, original: None })
+            {
+                made.insert(origin.clone(), self.add_constant(factors.to_tensor(context)?.into()));
+            }
+            let argument = made.get(&origin).map(|&slot| Argument::new(NORM_FACTORS, slot));
+            self.graph.nodes[position].layer_mut().arguments.extend(argument);
+        }
+        Ok(())
     }
 
     /// A copy of its own makes a tensor the model's memory, and lets a layer take it over.

@@ -5,7 +5,7 @@
 
 mod attention;
 mod chain;
-mod convolution;
+pub(super) mod convolution;
 mod copies;
 mod integers;
 pub(super) mod linear;

@@ -1,10 +1,12 @@
 //! Convolutions in one and two dimensions, with the batch norm and the pointwise nodes after them.
 
+use torchscope_graph::{Node, Value as Slot};
 use torchscope_kernels::{Convolution, Epilogue, Image, WeightShape, Window};
 
 use super::chain::{Chain, after_layer};
 use super::norms::BatchNorm;
 use super::windows::{for_both_axes, pair};
+use crate::plan::array::Array;
 use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::{Layout, channels_last_order};
@@ -13,6 +15,9 @@ use crate::plan::weight::Packing;
 /// A transposed convolution runs a product for each step of its strides.
 const MOST_PHASES: usize = 1024;
 const MOST_PADDING: usize = 256;
+
+/// The argument that has [`norm_factors`], if they were worked out at load.
+pub(in crate::plan) const NORM_FACTORS: &str = "norm_factors";
 
 pub(super) fn is_convolution(operator: &str) -> bool {
     matches!(
@@ -90,14 +95,17 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
     let mut nominal =
         result_layout(&padded_input, weight, [batch, channels, extents[0], extents[1]]);
 
-    let bias = call.parameter("bias", &[channels])?;
-    let (mut epilogue, norm);
-    epilogue = Epilogue { shift: bias, ..Epilogue::default() };
-    if BatchNorm::FOLDED.is_in(call) {
-        norm = BatchNorm::FOLDED.scale_and_shift(call, channels, bias)?;
-        (epilogue.scale, epilogue.shift) =
-            (Some(norm.floats()), Some(norm.floats().skip(channels)));
+    let mut epilogue = Epilogue::default();
+    let factors = match BatchNorm::FOLDED.is_in(call) {
+        true => Some(call.array(NORM_FACTORS).cloned().or_else(|| norm_factors(call))?),
+        false => None,
+    };
+    if let Some(factors) = &factors {
+        let both = (factors.sizes() == [2, channels]).then(|| factors.floats())?;
+        (epilogue.scale, epilogue.shift) = (Some(both), Some(both.skip(channels)));
         nominal = nominal.after_batch_norm();
+    } else {
+        epilogue.shift = call.parameter("bias", &[channels])?;
     }
     let weights = call.weights("weight", &packing)?;
     after_layer(call, chain, nominal, &channels_last_order(rank), |chain, output| {
@@ -112,6 +120,19 @@ pub(super) fn convolution(call: Call, chain: Option<&Chain>) -> Option<Item> {
         };
         layer.run(call.context(), output)
     })
+}
+
+/// The scale and the shift that stand for a convolution's bias and the batch norm after it.
+pub(in crate::plan) fn norm_factors(call: Call) -> Option<Array> {
+    let shape = packing(call).filter(|_| BatchNorm::FOLDED.is_in(call))?.shape;
+    let channels = shape.groups * shape.outputs;
+    BatchNorm::FOLDED.scale_and_shift(call, channels, call.parameter("bias", &[channels])?)
+}
+
+/// The values that [`norm_factors`] come from. `None` for a node without a batch norm.
+pub(in crate::plan) fn norm_origin(node: &Node) -> Option<Vec<Slot>> {
+    let BatchNorm { vectors, epsilon } = BatchNorm::FOLDED;
+    vectors.into_iter().chain([epsilon, "bias"]).map(|name| node.argument(name)).collect()
 }
 
 /// The heights and widths of the zeros that a padding step would have put before the image, and after it.

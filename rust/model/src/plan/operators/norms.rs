@@ -9,8 +9,8 @@ use crate::plan::layout::Layout;
 
 /// The names of a batch norm's arguments.
 pub(super) struct BatchNorm {
-    vectors: [&'static str; 4],
-    epsilon: &'static str,
+    pub vectors: [&'static str; 4],
+    pub epsilon: &'static str,
 }
 
 impl BatchNorm {
@@ -28,8 +28,7 @@ impl BatchNorm {
 
     /// Two rows: what to multiply each channel by, and what to add then. `bias` comes before the norm.
     ///
-    /// They are worked out in each call. That takes no time beside the layer, and leaves the weights as
-    /// the file had them.
+    /// They are kept apart from a layer's weights, so that those stay as the file had them.
     pub fn scale_and_shift(
         &self,
         call: Call,

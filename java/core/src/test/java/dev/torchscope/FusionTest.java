@@ -3,6 +3,7 @@ package dev.torchscope;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.within;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Case;
@@ -16,6 +17,9 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** Inputs on which a fused kernel is tempted to answer otherwise than the operators it replaces. */
 class FusionTest extends Balanced {
+  private static final String NORM =
+      "torch.batch_norm(y, self.gain0, self.shift0, self.mean0, self.variance0, False, 0.1, 1e-5,"
+          + " True)";
   private static final String FIRST =
       "y = torch.conv2d(x, self.filters0, self.bias0, [1, 1], [1, 1])";
 
@@ -95,15 +99,34 @@ class FusionTest extends Balanced {
 
   @Test
   void aFoldedNormTreatsAnImageWithNoBatchAxisAsPyTorchDoes() {
-    String norm =
-        "return torch.batch_norm(y, self.gain0, self.shift0, self.mean0, self.variance0, False,"
-            + " 0.1, 1e-5, True)";
+    String norm = "return " + NORM;
     // The norm takes the rows for channels.
     assertSameAsNone(full(1, 16, 16, 5), FIRST, norm);
     TorchModel model = withBody(Optimization.AUTO, FIRST, norm);
     assertThatExceptionOfType(ModelExecutionException.class)
         .isThrownBy(() -> model.forward(scope, full(1, 16, 5, 5)))
         .withMessageContaining("should contain 5 elements");
+  }
+
+  @Test
+  void aFoldedNormKeepsAScaleAndAShiftForEachChannelHoweverOftenItIsCalled() {
+    String[] lines = {FIRST, "x = " + NORM, FIRST, "return " + NORM};
+    assertSameAsNone(full(1, 1, 16, 5, 5), lines);
+    assertThat(
+            withBody(Optimization.AUTO, lines).bytes() - withBody(Optimization.NONE, lines).bytes())
+        .isEqualTo(2 * 16 * Float.BYTES);
+  }
+
+  @Test
+  void aFoldedNormFollowsAWriteToItsTensors() {
+    TorchModel model =
+        withBody(
+            Optimization.AUTO, FIRST, "return (" + NORM + ", torch.slice(self.shift0, 0, 0, 1))");
+    TorchValue before = model.forward(scope, full(1, 1, 16, 1, 1));
+    Tensor shift = before.get(1).asTensor();
+    shift.copyFrom(0, FloatBuffer.wrap(new float[] {shift.toFloatArray()[0] + 100}));
+    assertThat(model.forward(scope, full(1, 1, 16, 1, 1)).get(0).asTensor().toFloatArray()[0])
+        .isCloseTo(before.get(0).asTensor().toFloatArray()[0] + 100, within(1e-3f));
   }
 
   @Test

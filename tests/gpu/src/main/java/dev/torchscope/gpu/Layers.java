@@ -109,8 +109,10 @@ final class Layers {
       Case.assertClose(unfolded, original, 0);
       Case.assertClose(rounded.attribute(scope, "filters0").asTensor(), original, 0);
       long copied = device.isCuda() && IS_EXPERIMENTAL ? 16 * 16 * 3 * 3 + 16 : 0;
-      assertThat(folded.bytes() - stock.bytes()).isEqualTo(4 * copied);
-      assertThat(rounded.bytes() - stock.bytes()).isEqualTo(2 * copied);
+      // The CPU keeps the norm's scale and shift instead.
+      long factors = device.isCuda() ? 0 : 2 * 16 * Float.BYTES;
+      assertThat(folded.bytes() - stock.bytes()).isEqualTo(4 * copied + factors);
+      assertThat(rounded.bytes() - stock.bytes()).isEqualTo(2 * copied + factors);
     }
   }
 
