@@ -1,10 +1,15 @@
 //! Max and average pooling of channels-last images.
 
+use std::ops::Range;
+
 use crate::context::{Context, Pieces, Result};
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, dispatch, vectorized};
 use crate::vector::{Vector, for_each_vector};
 use crate::window::{Image, Window};
+
+/// So many are pooled side by side, as each step of one has to wait for the step before it.
+const VECTORS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pool {
@@ -59,21 +64,53 @@ fn pool_pixel<S: Isa>(
         }
         _ => rows.len() * columns.len(),
     };
-    for_each_vector!(S, out.channels, |at, count| {
-        let mut result =
-            Vector::splat(simd, if kind == Pool::Max { f32::NEG_INFINITY } else { 0.0 });
-        for row in rows.clone() {
-            for column in columns.clone() {
-                let value = input.load(
-                    simd,
-                    sizes.at(image, window.input_at(0, y, row), window.input_at(1, x, column)) + at,
-                    count,
-                );
-                result = if kind == Pool::Max { result.max_or_nan(value) } else { result + value };
+    let taps = Taps { kind, window, input, sizes, image, y, x, rows, columns, divisor };
+    let wide = out.channels - out.channels % (VECTORS * S::LANES);
+    for at in (0..wide).step_by(VECTORS * S::LANES) {
+        taps.pool::<S, VECTORS>(simd, at, S::LANES, output);
+    }
+    for_each_vector!(S, out.channels - wide, |at, count| {
+        taps.pool::<S, 1>(simd, wide + at, count, output);
+    });
+}
+
+/// The part of the input that one pixel of the output comes from.
+struct Taps<'a> {
+    kind: Pool,
+    window: &'a Window,
+    input: Floats<'a>,
+    sizes: Image,
+    image: usize,
+    y: usize,
+    x: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    divisor: usize,
+}
+
+impl Taps<'_> {
+    /// Pools `N` vectors of `count` channels each, from channel `at` on.
+    #[inline(always)]
+    fn pool<S: Isa, const N: usize>(&self, simd: S, at: usize, count: usize, output: Output) {
+        let Self { window, sizes, image, y, x, .. } = *self;
+        let is_max = self.kind == Pool::Max;
+        let mut results = [Vector::splat(simd, if is_max { f32::NEG_INFINITY } else { 0.0 }); N];
+        for row in self.rows.clone() {
+            for column in self.columns.clone() {
+                let pixel =
+                    sizes.at(image, window.input_at(0, y, row), window.input_at(1, x, column));
+                let channels = self.input.part(pixel + at, N * count);
+                for (index, result) in results.iter_mut().enumerate() {
+                    let value = channels.load(simd, index * count, count);
+                    *result = if is_max { result.max_or_nan(value) } else { *result + value };
+                }
             }
         }
-        output.store(at, count, if kind == Pool::Max { result } else { result / divisor as f32 });
-    });
+        for (index, result) in results.into_iter().enumerate() {
+            let result = if is_max { result } else { result / self.divisor as f32 };
+            output.store(at + index * count, count, result);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -88,7 +125,7 @@ mod tests {
 
         #[test]
         fn pools_match_float64(
-            [height, width] in [4..20_usize, 4..20_usize], channels in 1..50_usize, [taps, stride] in [1..5_usize, 1..4_usize], seed: u64,
+            [height, width] in [4..20_usize, 4..20_usize], channels in 1..150_usize, [taps, stride] in [1..5_usize, 1..4_usize], seed: u64,
             kind in prop::sample::select(&[Pool::Max, Pool::Average { counts_padding: true }, Pool::Average { counts_padding: false }]),
         ) {
             let (sizes, padding) = (Image { batch: 2, height, width, channels }, taps / 2);
