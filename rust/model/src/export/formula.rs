@@ -1,5 +1,6 @@
 //! An archive's guard or size, bound to the inputs of a call.
 
+use smallvec::SmallVec;
 use torchscope_torch::{Result, bail};
 
 use super::expression::Expression;
@@ -57,12 +58,13 @@ impl Formula {
         match self {
             Self::Constant(number) => Ok(*number),
             &Self::Fact { input, fact } => fact.of(&inputs[input]),
-            Self::Apply(function, operands) => function.apply(
-                &operands
-                    .iter()
-                    .map(|operand| operand.evaluate(inputs))
-                    .collect::<Result<Vec<_>>>()?,
-            ),
+            Self::Apply(function, operands) => {
+                let mut values = SmallVec::<_, 2>::new();
+                for operand in operands {
+                    values.push(operand.evaluate(inputs)?);
+                }
+                function.apply(&values)
+            }
             Self::If(parts) => {
                 let [condition, then, otherwise] = &**parts;
                 if condition.evaluate(inputs)?.is_true() { then } else { otherwise }
