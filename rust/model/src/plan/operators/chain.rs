@@ -72,33 +72,7 @@ impl Chain {
         let (number, is_plain) = (Layout::row_major(&[]), operands.iter().all(is_plain));
         let mut results = SmallVec::<Layout, 2>::new();
         for part in &self.parts {
-            // Only plain pointwise operators broadcast their first input.
-            let deciding =
-                if part.format == Format::Pointwise { &part.inputs[..] } else { &part.inputs[..1] };
-            let own_sizes = |source: &Source| match *source {
-                Source::Operand(index) => &operands[index].sizes[..],
-                Source::Result(_) => sizes,
-                Source::Constant(_) => &[],
-            };
-            let value = |source: &Source| match *source {
-                Source::Operand(index) if let Operand::Value(slot) = self.operands[index] => {
-                    Some(slot)
-                }
-                _ => None,
-            };
-            let tensors = || {
-                deciding
-                    .iter()
-                    .filter(|source| matches!(source, Source::Result(_)) || value(source).is_some())
-            };
-            // A float32 tensor with dimensions sets the dtype. Among those without, a float64 one would win.
-            let is_float = tensors().any(|source| !own_sizes(source).is_empty())
-                || (tensors().count() > 0
-                    && deciding
-                        .iter()
-                        .filter_map(value)
-                        .all(|slot| frame.get(slot).and_then(Item::as_array).is_some()));
-            (is_float && broadcast(deciding.iter().map(own_sizes))?[..] == *sizes).then_some(())?;
+            self.is_whole(frame, part, sizes, operands).then_some(())?;
             if is_plain {
                 continue;
             }
@@ -121,6 +95,32 @@ impl Chain {
             results.push(result);
         }
         Some(results.pop().unwrap_or_else(|| Layout::row_major(sizes)))
+    }
+
+    /// Whether a part's result is float32 and has the full sizes.
+    fn is_whole(&self, frame: &Frame, part: &Part, sizes: &[usize], operands: &[&Layout]) -> bool {
+        // Only plain pointwise operators broadcast their first input.
+        let deciding =
+            if part.format == Format::Pointwise { &part.inputs[..] } else { &part.inputs[..1] };
+        if deciding.iter().any(|source| matches!(source, Source::Result(_))) && !sizes.is_empty() {
+            return true;
+        }
+        let own_sizes = |source: &Source| match *source {
+            Source::Operand(index) => &operands[index].sizes[..],
+            Source::Result(_) | Source::Constant(_) => &[],
+        };
+        let value = |source: &Source| match *source {
+            Source::Operand(index) if let Operand::Value(slot) = self.operands[index] => Some(slot),
+            _ => None,
+        };
+        let is_tensor =
+            |source: &&Source| matches!(source, Source::Result(_)) || value(source).is_some();
+        let mut tensors = deciding.iter().filter(is_tensor);
+        let is_array = |slot| frame.get(slot).and_then(Item::as_array).is_some();
+        // A float32 tensor with dimensions sets the dtype. Among those without, a float64 one would win.
+        let is_float = tensors.clone().any(|source| !own_sizes(source).is_empty())
+            || (tensors.next().is_some() && deciding.iter().filter_map(value).all(is_array));
+        is_float && broadcast(deciding.iter().map(own_sizes)).is_some_and(|own| own[..] == *sizes)
     }
 }
 
