@@ -1,7 +1,9 @@
 //! Operators that only move elements.
 
 use smallvec::SmallVec;
-use torchscope_kernels::{self as kernels, Context, Dims, IntegerFunction, Strided, Target};
+use torchscope_kernels::{
+    self as kernels, Context, Dims, ElementType, IntegerFunction, Strided, Target,
+};
 use torchscope_torch::Device;
 
 use super::integers::{self, Operand};
@@ -71,13 +73,18 @@ pub(super) fn is_ordinary_on_cpu(call: Call) -> Option<bool> {
     )
 }
 
+/// The type that the `dtype` argument asks for, if it is given.
+pub(super) fn wanted_type(call: Call, otherwise: ElementType) -> Option<ElementType> {
+    call.optional("dtype", Call::int)?.map_or(Some(otherwise), element_type)
+}
+
 /// A conversion that has nothing to do, or one from integers or bools.
 pub(super) fn convert(call: Call) -> Option<Item> {
     let array = call.any_array("self").filter(|_| call.lacks("memory_format"))?;
     (is_ordinary_on_cpu(call)? && call.optional("copy", Call::flag)? != Some(true)).then_some(())?;
     let element = match call.optional("other", Call::any_array)? {
         Some(other) => other.element(),
-        None => call.optional("dtype", Call::int)?.map_or(Some(array.element()), element_type)?,
+        None => wanted_type(call, array.element())?,
     };
     if element == array.element() {
         return Some(array.clone().into());

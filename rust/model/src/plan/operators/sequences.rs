@@ -1,21 +1,17 @@
 //! Operators that make integers from a few numbers: ranges, fills and running sums.
 
-use torchscope_kernels::ElementType::{self, Bool, Float32, Int64};
+use torchscope_kernels::ElementType::{Bool, Float32, Int64};
 use torchscope_kernels::{Dims, IntegerFunction};
 
-use super::copies::is_ordinary_on_cpu;
+use super::copies::{is_ordinary_on_cpu, wanted_type};
 use super::integers::{Operand, apply};
-use crate::plan::array::{Array, element_type};
+use crate::plan::array::Array;
 use crate::plan::call::Call;
 use crate::plan::item::Item;
 use crate::plan::layout::Layout;
 
 /// libtorch takes longer ones, on all of its threads.
 const MOST_TERMS: usize = 1 << 16;
-
-fn wanted_type(call: Call, otherwise: ElementType) -> Option<ElementType> {
-    call.optional("dtype", Call::int)?.map_or(Some(otherwise), element_type)
-}
 
 pub(super) fn arange(call: Call) -> Option<Item> {
     (is_ordinary_on_cpu(call)? && wanted_type(call, Int64)? == Int64).then_some(())?;
