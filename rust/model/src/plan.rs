@@ -126,6 +126,7 @@ impl Plan {
 
     pub fn prepare_for_gpu(&mut self, layers: &mut GpuLayers, context: &Context) -> Result<()> {
         let frame = Frame::new(&self.constants, context);
+        self.steps.iter_mut().for_each(Step::forget_cpu_kernels);
         self.steps.iter_mut().try_for_each(|step| step.prepare_for_gpu(&frame, layers))
     }
 

@@ -60,14 +60,13 @@ impl Step {
     pub fn prepare_for_gpu(&mut self, frame: &Frame, layers: &mut GpuLayers) -> Result<()> {
         self.gpu_kernel = layers.prepare(Call { node: &self.node, frame, original: None })?;
         if self.gpu_kernel.is_some() {
-            self.forget_cpu_kernels();
             return Ok(());
         }
-        self.kernel.take_if(|kernel| kernel.computes());
         self.parts.iter_mut().try_for_each(|part| part.prepare_for_gpu(frame, layers))
     }
 
-    fn forget_cpu_kernels(&mut self) {
+    /// Leaves only those that do bookkeeping.
+    pub fn forget_cpu_kernels(&mut self) {
         self.kernel.take_if(|kernel| kernel.computes());
         self.parts.iter_mut().for_each(Self::forget_cpu_kernels);
     }
