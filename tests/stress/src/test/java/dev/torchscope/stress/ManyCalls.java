@@ -63,9 +63,8 @@ final class ManyCalls {
           };
       Scenarios.requests(400_000, request);
       long before = NativeMemory.mallocBytes();
-      int count = Scenarios.length(1_000_000, 5_000_000);
       Gauges.assertFlat(
-          count + " tiny calls", 20 * Gauges.MIB, () -> Scenarios.requests(count, request));
+          "five million tiny calls", 20 * Gauges.MIB, () -> Scenarios.requests(5_000_000, request));
       assertThat(NativeMemory.mallocBytes() - before).isLessThan(4 * Gauges.MIB);
       assertThat(failures).hasValue(calls.get() / 50);
     }
