@@ -11,7 +11,7 @@ use torchscope_torch::{Result, Value};
 use super::array::stopped;
 use super::call::{Call, Frame};
 use super::item::Item;
-use super::operators::convolution::{NORM_FACTORS, norm_factors, norm_origin};
+use super::operators::convolution::{NORM_FACTORS, norm_factors, norm_sources};
 use super::region::Region;
 use super::step::Step;
 use crate::footprint::Footprint;
@@ -159,18 +159,29 @@ impl Region {
         let mut made = HashMap::new();
         for position in 0..self.graph.nodes.len() {
             let node = self.graph.nodes[position].layer();
-            let Some(origin) = norm_origin(node) else { continue };
-            if !made.contains_key(&origin)
-                && !self.footprint_of(origin.iter().copied(), context)?.overlaps(shared)
+            let Some(sources) = norm_sources(node) else { continue };
+            let Some(key) = self.identities(&sources, context) else { continue };
+            if !made.contains_key(&key)
+                && !self.footprint_of(sources.into_iter(), context)?.overlaps(shared)
                 && let frame = &Frame::new(&self.constants, context)
                 && let Some(factors) = norm_factors(Call { node, frame, original: None })
             {
-                made.insert(origin.clone(), self.add_constant(factors.to_tensor(context)?.into()));
+                made.insert(key.clone(), self.add_constant(factors.to_tensor(context)?.into()));
             }
-            let argument = made.get(&origin).map(|&slot| Argument::new(NORM_FACTORS, slot));
+            let argument = made.get(&key).map(|&slot| Argument::new(NORM_FACTORS, slot));
             self.graph.nodes[position].layer_mut().arguments.extend(argument);
         }
         Ok(())
+    }
+
+    /// Tells constants apart by what they hold, because each read of an attribute has its own slot.
+    fn identities(&self, slots: &[Slot], context: &Context) -> Option<Vec<u64>> {
+        let identity = |slot: &Slot| match self.constants[slot.0].as_ref()? {
+            Item::Array(array) => Some(array.to_tensor(context).ok()?.identity() as u64),
+            item if item.is_none() => Some(0),
+            item => item.as_number().map(f64::to_bits),
+        };
+        slots.iter().map(identity).collect()
     }
 
     /// A copy of its own makes a tensor the model's memory, and lets a layer take it over.

@@ -130,7 +130,7 @@ pub(in crate::plan) fn norm_factors(call: Call) -> Option<Array> {
 }
 
 /// The values that [`norm_factors`] come from. `None` for a node without a batch norm.
-pub(in crate::plan) fn norm_origin(node: &Node) -> Option<Vec<Slot>> {
+pub(in crate::plan) fn norm_sources(node: &Node) -> Option<Vec<Slot>> {
     let BatchNorm { vectors, epsilon } = BatchNorm::FOLDED;
     vectors.into_iter().chain([epsilon, "bias"]).map(|name| node.argument(name)).collect()
 }
