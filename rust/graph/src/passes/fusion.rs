@@ -47,8 +47,8 @@ impl Search<'_> {
         (self.catalog)(self.graph, self.node(position))
     }
 
-    /// Whether one node's result is probably much smaller than another's.
-    pub fn is_smaller(&self, position: usize, other: usize) -> bool {
+    /// Whether one node's result is pooled and the other's is not.
+    pub fn is_more_pooled(&self, position: usize, other: usize) -> bool {
         let pooled = self.pooled.get_or_init(|| Pooled::of(self.graph, self.catalog));
         pooled.contains(self.node(position)) && !pooled.contains(self.node(other))
     }

@@ -28,7 +28,7 @@ fn find_chain(search: &Search, last: usize) -> Option<Fusion> {
             .filter(|producer| {
                 !members.contains(producer)
                     && search.role(*producer) == Role::Pointwise
-                    && !search.is_smaller(*producer, last)
+                    && !search.is_more_pooled(*producer, last)
             })
             .max()
         {
@@ -56,7 +56,7 @@ fn find_epilogue(search: &Search, last: usize) -> Option<Fusion> {
     let layer = inputs
         .filter_map(|input| search.uses.producer(input))
         .filter(|&producer| {
-            search.role(producer) == Role::Layer && !search.is_smaller(producer, last)
+            search.role(producer) == Role::Layer && !search.is_more_pooled(producer, last)
         })
         .max()?;
     Some(Fusion { operator: EPILOGUE.into(), arguments: Vec::new(), members: vec![layer, last] })

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::fusion::{Catalog, Role};
+use super::pointwise::POINTWISE;
 use crate::graph::{Constant, Graph, Node, Value};
 
 pub(crate) struct Pooled(FxHashSet<Value>);
@@ -23,7 +24,7 @@ impl Pooled {
     }
 
     fn visit(&mut self, graph: &Graph, catalog: &Catalog, node: &Node) {
-        if !node.parts.is_empty() {
+        if node.operator == POINTWISE {
             return node.parts.iter().for_each(|part| self.visit(graph, catalog, part));
         }
         let mut inputs = node.arguments.iter().map(|argument| argument.value);
