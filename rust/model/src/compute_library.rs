@@ -1,7 +1,7 @@
 //! Works around two faults of a libtorch that was built with the Arm Compute Library.
 
 use once_cell::sync::Lazy;
-use torchscope_torch::{Device, Operator, Result, Stack, Tensor, Type, Value, Variadic};
+use torchscope_torch::{DType, Device, Operator, Result, Stack, Tensor, Type, Value, Variadic};
 
 static IS_IN_USE: Lazy<bool> = Lazy::new(|| {
     static QUERY: Operator = Operator::new("mkldnn::_is_mkldnn_acl_supported");
@@ -66,7 +66,8 @@ fn packed_lstm(stack: &mut Stack, arity: usize) -> Result<()> {
     let (Some(data), Some(batch_sizes)) = (tensor(0), tensor(1)) else {
         return ORIGINAL.run(stack);
     };
-    if data.device() != Device::CPU || batch_sizes.integers()?.first() != Some(&1) {
+    let is_usual = data.device() == Device::CPU && batch_sizes.dtype() == DType::INT64;
+    if !is_usual || batch_sizes.integers()?.first() != Some(&1) {
         return ORIGINAL.run(stack);
     }
     let others = pop(stack, arity).into_iter().skip(2);
