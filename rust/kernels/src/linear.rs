@@ -58,7 +58,7 @@ fn run_on_integers<S: Isa>(
         scale: product.weights.factors.as_deref().map(Floats::from),
         ..*product.epilogue
     };
-    let locate = |rows| Rows::after(start, rows, Row { left: stride, output: outputs });
+    let locate = |rows| Rows::from_offset(start, rows, Row { left: stride, output: outputs });
     LayerProduct { left: data[..].into(), epilogue, ..product }
         .run_as::<_, Int8Quads>(simd, context, locate)
 }

@@ -8,7 +8,7 @@ use crate::isa::{Isa, dispatch, vectorized};
 use crate::vector::{Vector, for_each_vector};
 use crate::window::{Image, Window};
 
-/// So many are pooled side by side, as each step of one has to wait for the step before it.
+/// The vectors that are pooled side by side, as each step of one has to wait for the step before it.
 const VECTORS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -50,12 +50,12 @@ impl Rows {
     /// The rows of two matrices, at these strides.
     #[inline(always)]
     pub fn at(rows: Range<usize>, left: usize, output: usize) -> Self {
-        Self::after(0, rows, Row { left, output })
+        Self::from_offset(0, rows, Row { left, output })
     }
 
     /// The same, where the left side has `floats` more before its first row.
     #[inline(always)]
-    pub fn after(floats: usize, rows: Range<usize>, step: Row) -> Self {
+    pub fn from_offset(floats: usize, rows: Range<usize>, step: Row) -> Self {
         let first = Row { left: floats + rows.start * step.left, output: rows.start * step.output };
         let mut all = Self::new();
         all.extend(first, step, rows.len());

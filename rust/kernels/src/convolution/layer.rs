@@ -82,7 +82,8 @@ impl Convolution<'_> {
     }
 }
 
-/// Some of the pixels of a grid, in order. `locate(image, y, x)` must move by even steps along `x`.
+/// Some of the pixels of a grid, in order. `locate(image, y, x)` must move in equal steps along `x`,
+/// also past the end of a line.
 #[inline(always)]
 pub(super) fn locate_pixels(
     pixels: std::ops::Range<usize>,

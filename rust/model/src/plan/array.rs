@@ -322,7 +322,7 @@ pub(super) fn layout_of(tensor: &Tensor) -> Option<Layout> {
     Some(layout).filter(Layout::is_moderate)
 }
 
-/// A stride that does not fit turns negative, which libtorch refuses.
+/// Only an axis of size 1 can have a stride that does not fit, and no element is found by that.
 fn signed(all: &[usize]) -> smallvec::SmallVec<i64, 6> {
     all.iter().map(|&each| each as i64).collect()
 }

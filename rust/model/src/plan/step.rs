@@ -65,7 +65,7 @@ impl Step {
         self.parts.iter_mut().try_for_each(|part| part.prepare_for_gpu(frame, layers))
     }
 
-    /// Leaves only those that do bookkeeping.
+    /// Keeps only the kernels that do bookkeeping.
     pub fn forget_cpu_kernels(&mut self) {
         self.kernel.take_if(|kernel| kernel.computes());
         self.parts.iter_mut().for_each(Self::forget_cpu_kernels);
