@@ -17,6 +17,8 @@ modules.forEach { module ->
     module.tasks.named<Javadoc>("javadoc") {
         (options as CoreJavadocOptions).addBooleanOption("Xdoclint:all,-missing", true)
         (options as CoreJavadocOptions).addBooleanOption("Werror", true)
+        // They would be most of each release's upload.
+        (options as CoreJavadocOptions).addBooleanOption("-no-fonts", true)
     }
     module.tasks.named("check") { dependsOn("javadoc") }
 
