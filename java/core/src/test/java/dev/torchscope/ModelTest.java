@@ -100,9 +100,9 @@ class ModelTest extends Balanced {
             data = torch.zeros(int(sizes.sum()), 100)
             output, _, cell = torch.lstm(data, sizes, [state, state], [weight, weight], False, 1, 0., False, False)
             return output.size() == data.size(), output[-1], cell[0, 0]
-        """;
-    TorchValue results =
-        own(TorchModel.compile(source.formatted(batchSizes))).forward(scope, sequences);
+        """
+            .formatted(batchSizes);
+    TorchValue results = own(TorchModel.compile(source)).forward(scope, sequences);
     assertThat(results.get(0).asBoolean()).isTrue();
     assertThat(results.get(1).asTensor().toFloatArray()[99])
         .isCloseTo((float) Math.tanh(0.125) / 2, within(1e-6f));
