@@ -6,6 +6,8 @@ use compact_str::CompactString;
 
 /// The operator of a node whose two parts are a layer and the pointwise node that takes its result.
 pub const EPILOGUE: &str = "epilogue";
+/// The operator of a node whose parts are all pointwise.
+pub const POINTWISE: &str = "pointwise";
 
 /// Values are numbered from 0, without gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -11,9 +11,8 @@ mod print;
 mod testing;
 mod uses;
 
-pub use graph::{Argument, Constant, EPILOGUE, Graph, Node, Value};
+pub use graph::{Argument, Constant, EPILOGUE, Graph, Node, POINTWISE, Value};
 pub use liveness::last_uses;
 pub use passes::{
-    Catalog, GATHERED_PRODUCT, INDEX_BY_EACH, POINTWISE, Role, WEIGHTED_SUM, WRITTEN_RMS_NORM,
-    optimize,
+    Catalog, GATHERED_PRODUCT, INDEX_BY_EACH, Role, WEIGHTED_SUM, WRITTEN_RMS_NORM, optimize,
 };

@@ -4,6 +4,7 @@
 //! dtype: a kernel that meets one that it cannot take has the parts run instead.
 
 mod attention;
+mod catalog;
 mod fusion;
 mod indexing;
 mod linear;
@@ -14,10 +15,9 @@ mod pooled;
 mod products;
 mod rms_norm;
 
+pub use catalog::{Catalog, Role};
 pub(crate) use fusion::Pass;
-pub use fusion::{Catalog, Role};
 pub use indexing::INDEX_BY_EACH;
-pub use pointwise::POINTWISE;
 pub use products::{GATHERED_PRODUCT, WEIGHTED_SUM};
 pub use rms_norm::WRITTEN_RMS_NORM;
 

@@ -2,20 +2,10 @@
 
 use std::cell::OnceCell;
 
+use super::catalog::{Catalog, Role};
 use super::pooled::Pooled;
 use crate::graph::{Argument, Graph, Node};
 use crate::uses::Uses;
-
-/// What the kernels can do with a node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    Pointwise,
-    /// Its kernel can run a pointwise chain on its result.
-    Layer,
-    Other,
-}
-
-pub type Catalog<'c> = dyn Fn(&Graph, &Node) -> Role + 'c;
 
 pub(crate) struct Pass {
     pub name: &'static str,

@@ -2,7 +2,8 @@
 //!
 //! The convolution gets the norm's arguments, each with `norm_` before its name.
 
-use super::fusion::{Fusion, Pass, Role, Search};
+use super::catalog::Role;
+use super::fusion::{Fusion, Pass, Search};
 use crate::graph::Argument;
 
 pub(super) const PASS: Pass = Pass { name: "norms", find };

@@ -2,7 +2,8 @@
 //!
 //! The convolution gets the argument `pad`, with the widths from the last dimension on.
 
-use super::fusion::{Fusion, Pass, Role, Search};
+use super::catalog::Role;
+use super::fusion::{Fusion, Pass, Search};
 use crate::graph::{Argument, Constant};
 
 pub(super) const PASS: Pass = Pass { name: "padding", find };

@@ -1,10 +1,8 @@
 //! Joins pointwise nodes into chains, and each chain to the layer before it.
 
-use super::fusion::{Fusion, Pass, Role, Search};
-use crate::graph::EPILOGUE;
-
-/// The operator of a node whose parts are all pointwise.
-pub const POINTWISE: &str = "pointwise";
+use super::catalog::Role;
+use super::fusion::{Fusion, Pass, Search};
+use crate::graph::{EPILOGUE, POINTWISE};
 
 /// A kernel keeps the result of each node of a chain in the first-level cache.
 const MOST_NODES: usize = 12;

@@ -5,9 +5,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::fusion::{Catalog, Role};
-use super::pointwise::POINTWISE;
-use crate::graph::{Constant, Graph, Node, Value};
+use super::catalog::{Catalog, Role};
+use crate::graph::{Constant, Graph, Node, POINTWISE, Value};
 
 pub(crate) struct Pooled(FxHashSet<Value>);
 
