@@ -220,8 +220,8 @@ class OptimizationTest extends Balanced {
     for (String method : List.of("forward", "view_after", "linear")) {
       packed.call(scope, method, image(1, 16, 32));
     }
-    // The sum of one weight is computed at load.
-    assertThat(packed.bytes()).isEqualTo(plain.bytes() + Float.BYTES);
+    // Computed at load: the sum of one weight, and two norms' scales and shifts for 16 channels.
+    assertThat(packed.bytes()).isEqualTo(plain.bytes() + (1 + 2 * 2 * 16) * Float.BYTES);
     for (String name :
         List.of("normed.0.weight", "normed.0.bias", "a.weight", "wide.weight", "small.weight")) {
       Case.assertClose(
