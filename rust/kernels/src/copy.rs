@@ -1,5 +1,9 @@
 //! Copies between any two layouts.
 
+use std::array;
+
+use pulp::bytemuck::Pod;
+
 use crate::context::{Context, Pieces, Result};
 use crate::floats::{Floats, Output};
 use crate::isa::{Isa, MOST_LANES, dispatch, vectorized};
@@ -102,6 +106,10 @@ pub(crate) fn copy_matrix<S: Isa>(
                     });
                 }
             }
+        } else if (from.row_stride, columns, row_stride) == (1, 3, 3) {
+            interleave::<3>(rows, from, to);
+        } else if (from.row_stride, columns, row_stride) == (1, 4, 4) {
+            interleave::<4>(rows, from, to);
         } else if from.row_stride == 1 {
             for_each_vector!(S, rows, |row, height| {
                 for_each_vector!(S, columns, |column, width| {
@@ -119,6 +127,22 @@ pub(crate) fn copy_matrix<S: Isa>(
             copy_elements([rows, columns], from, to, [row_stride, 1]);
         }
     });
+}
+
+/// Copies a few columns, such as an image's colours, into rows with no gap between them. A square would be mostly empty.
+#[inline(always)]
+fn interleave<const COLUMNS: usize>(rows: usize, from: Matrix, to: Output)
+where
+    [f32; COLUMNS]: Pod,
+{
+    let mut columns = [from.data; COLUMNS];
+    for column in 0..COLUMNS {
+        columns[column] = from.data.part(column * from.column_stride, rows);
+    }
+    let to = to.part(0, rows * COLUMNS).cast::<[f32; COLUMNS]>().part(0, rows);
+    for row in 0..rows {
+        to.set(row, array::from_fn(|column| columns[column].get(row)));
+    }
 }
 
 /// Copies up to a vector's worth of rows and columns, from a matrix whose columns are consecutive.
