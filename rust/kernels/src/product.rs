@@ -23,7 +23,8 @@ const LINE: usize = 16;
 
 /// Some rows of a product.
 pub(crate) struct Rows {
-    places: SmallVec<Row, MOST_ROWS>,
+    places: [Row; MOST_ROWS],
+    len: usize,
     /// The last start in the left side, against which bounds are checked.
     furthest: usize,
 }
@@ -31,20 +32,19 @@ pub(crate) struct Rows {
 impl Rows {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { places: SmallVec::new(), furthest: 0 }
+        Self { places: [Row::default(); MOST_ROWS], len: 0, furthest: 0 }
     }
 
     /// Adds `count` rows, each of which lies `step` after the one before it.
     #[inline(always)]
     pub fn extend(&mut self, first: Row, step: Row, count: usize) {
-        let row = |index: usize| Row {
-            left: first.left + index * step.left,
-            output: first.output + index * step.output,
-        };
-        let start = self.places.len();
-        self.places.resize(start + count, first);
-        self.places[start..].iter_mut().enumerate().for_each(|(index, place)| *place = row(index));
-        self.furthest = self.furthest.max(row(count.saturating_sub(1)).left);
+        let mut row = first;
+        for place in &mut self.places[self.len..][..count] {
+            *place = row;
+            row = Row { left: row.left + step.left, output: row.output + step.output };
+        }
+        self.len += count;
+        self.furthest = self.furthest.max(first.left + count.saturating_sub(1) * step.left);
     }
 
     /// The rows of two matrices, at these strides.
@@ -63,7 +63,7 @@ impl Rows {
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.len
     }
 }
 
@@ -130,7 +130,11 @@ impl Product<'_> {
             let segments;
             (segments, rest) = rest.split_at(count);
             let finish = if rest.is_empty() { self.finish } else { &Finish::NOTHING };
-            Product { segments, finish, resumes, ..*self }.pass::<S, E>(simd, &rows.places, depth);
+            Product { segments, finish, resumes, ..*self }.pass::<S, E>(
+                simd,
+                &rows.places[..rows.len],
+                depth,
+            );
             if rest.is_empty() {
                 return;
             }
