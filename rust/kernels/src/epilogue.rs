@@ -1,6 +1,6 @@
 //! What a layer does to its sums before they leave the cache.
 
-use crate::floats::Floats;
+use crate::floats::{Floats, Output};
 use crate::isa::Isa;
 use crate::pointwise::Chain;
 use crate::vector::Vector;
@@ -43,7 +43,7 @@ impl<'a> Epilogue<'a> {
     }
 }
 
-impl Finish<'_> {
+impl<'a> Finish<'a> {
     pub const NOTHING: Self = Self { scale: None, shift: None, addend: None, clamp: None };
 
     #[inline(always)]
@@ -56,28 +56,41 @@ impl Finish<'_> {
         Self { scale, shift, addend, clamp: self.clamp }
     }
 
-    /// Finishes up to one vector of sums, which belong at `column` of the row that starts at `row`.
+    /// Loads what it needs for up to one vector of columns.
     #[inline(always)]
-    pub fn apply<S: Isa>(
-        &self,
-        mut sums: Vector<S>,
-        row: usize,
-        column: usize,
-        count: usize,
-    ) -> Vector<S> {
-        let simd = sums.simd;
-        if let Some(scale) = self.scale {
-            sums = sums * scale.load(simd, column, count);
+    pub fn of_columns<S: Isa>(&self, simd: S, column: usize, count: usize) -> ColumnsFinish<'a, S> {
+        // These change no float, not even the sign of a zero.
+        let (mut scale, mut shift) = (Vector::splat(simd, 1.0), Vector::splat(simd, -0.0));
+        let clamp = self.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+        if let Some(all) = self.scale {
+            scale = all.load(simd, column, count);
         }
-        if let Some(shift) = self.shift {
-            sums = sums + shift.load(simd, column, count);
+        if let Some(all) = self.shift {
+            shift = all.load(simd, column, count);
         }
+        ColumnsFinish { scale, shift, addend: self.addend, clamp, column, count }
+    }
+}
+
+/// A [`Finish`] for up to one vector of columns, in any row.
+pub(crate) struct ColumnsFinish<'a, S: Isa> {
+    scale: Vector<S>,
+    shift: Vector<S>,
+    addend: Option<Floats<'a>>,
+    clamp: [f32; 2],
+    column: usize,
+    count: usize,
+}
+
+impl<S: Isa> ColumnsFinish<'_, S> {
+    /// Finishes some sums, and stores them in the row that starts at `row`.
+    #[inline(always)]
+    pub fn store(&self, sums: Vector<S>, output: Output, row: usize) {
+        let (at, [low, high]) = (row + self.column, self.clamp);
+        let mut values = sums.mul_add(self.scale, self.shift);
         if let Some(addend) = self.addend {
-            sums = sums + addend.load(simd, row + column, count);
+            values = values + addend.load(sums.simd, at, self.count);
         }
-        match self.clamp {
-            Some([low, high]) => sums.at_least(low).at_most(high),
-            None => sums,
-        }
+        output.store(at, self.count, values.at_least(low).at_most(high));
     }
 }

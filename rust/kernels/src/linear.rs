@@ -118,11 +118,8 @@ fn finish_rows<S: Isa>(simd: S, sums: Floats, finish: &Finish, block: Block, out
     vectorized!(simd, {
         for start in (block.row..block.row + block.rows).map(|row| row * block.columns) {
             for_each_vector!(S, block.columns, |at, count| {
-                output.store(
-                    start + at,
-                    count,
-                    finish.apply(sums.load(simd, start + at, count), start, at, count),
-                );
+                let sums = sums.load(simd, start + at, count);
+                finish.of_columns(simd, at, count).store(sums, output, start);
             });
         }
     });

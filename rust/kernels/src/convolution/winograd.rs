@@ -425,6 +425,7 @@ impl<S: Isa> Winograd<'_, S> {
                     }
                     columns[x] = transforms::of_products(column);
                 }
+                let finish = finish.of_columns(simd, panel.column + at, count);
                 for y in 0..SIDE {
                     let line = transforms::of_products([
                         columns[0][y],
@@ -437,12 +438,7 @@ impl<S: Isa> Winograd<'_, S> {
                     zeros = ((line[0] + line[1]) + (line[2] + line[3])).mul_add(0.0, zeros);
                     for x in 0..SIDE {
                         if y < height && x < width {
-                            let (pixel, column) = (start + out.at(0, y, x), panel.column + at);
-                            output.store(
-                                pixel + column,
-                                count,
-                                finish.apply(line[x], pixel, column, count),
-                            );
+                            finish.store(line[x], output, start + out.at(0, y, x));
                         }
                     }
                 }
