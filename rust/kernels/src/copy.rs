@@ -204,5 +204,15 @@ mod tests {
                 prop_assert_eq!(Array { data, ..to.clone() }.values(), from.values());
             }
         }
+
+        #[test]
+        fn planes_become_pixels(pixels in 1..3000_usize, colours in 2..6_usize, seed: u64) {
+            let planes = Array::random(&[colours, pixels], seed);
+            let expected: Vec<_> = (0..pixels * colours).map(|at| planes.data[at % colours * pixels + at / colours]).collect();
+            let copied = on_every_context(expected.len(), |context, data| {
+                copy(context, &planes.sizes, planes.strided(), Target { data, strides: &[1, colours] })
+            });
+            prop_assert!(copied.iter().all(|data| *data == expected));
+        }
     }
 }
