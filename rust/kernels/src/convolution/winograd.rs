@@ -155,26 +155,36 @@ impl<S: Isa> Winograd<'_, S> {
         let block = tiles
             .div_ceil(tiles.div_ceil(most).next_multiple_of(context.threads()))
             .next_multiple_of(6);
-        let (input_len, products_len) =
-            (Planes::len(block, padded_inputs), Planes::len(block, panels.width));
+        // To spare the cache, a lone panel's products go over the inputs, each plane over the one before its own.
+        let overlaps = panels.count() == 1 && panels.width == padded_inputs;
+        let inputs_at = Planes::len(block, panels.width) / if overlaps { POSITIONS } else { 1 };
         let pieces = Pieces {
             count: tiles.div_ceil(block),
             cycles_each: self.cycles(block) * panels.count(),
         };
-        context.for_each_with_scratch(pieces, input_len + products_len, |piece, room| {
-            let own = piece * block..tiles.min((piece + 1) * block);
-            let transformed = Planes::new(room, block, padded_inputs);
-            let mut spread = Spread::EMPTY;
-            for tile in own.clone() {
-                spread.merge(self.transform_input(tile, 0..inputs, transformed, tile - own.start));
-            }
-            self.spread.lock().merge(spread);
-            for (panel, filters) in (0..panels.count()).map(filters_of) {
-                let products = Planes::new(room.skip(input_len), block, filters.row_stride);
-                self.multiply(own.len(), transformed, 0..inputs, filters, products);
-                self.write_outputs(own.clone(), panel, products);
-            }
-        })
+        context.for_each_with_scratch(
+            pieces,
+            inputs_at + Planes::len(block, padded_inputs),
+            |piece, room| {
+                let own = piece * block..tiles.min((piece + 1) * block);
+                let transformed = Planes::new(room.skip(inputs_at), block, padded_inputs);
+                let mut spread = Spread::EMPTY;
+                for tile in own.clone() {
+                    spread.merge(self.transform_input(
+                        tile,
+                        0..inputs,
+                        transformed,
+                        tile - own.start,
+                    ));
+                }
+                self.spread.lock().merge(spread);
+                for (panel, filters) in (0..panels.count()).map(filters_of) {
+                    let products = Planes::new(room, block, filters.row_stride);
+                    self.multiply(own.len(), transformed, 0..inputs, filters, products);
+                    self.write_outputs(own.clone(), panel, products);
+                }
+            },
+        )
     }
 
     /// For few tiles. All inputs are transformed first, and each piece takes one panel of filters.
