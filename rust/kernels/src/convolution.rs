@@ -3,6 +3,7 @@
 mod depthwise;
 mod direct;
 mod layer;
+mod narrow;
 #[cfg(test)]
 mod tests;
 mod transposed;
@@ -24,6 +25,8 @@ impl Convolution<'_> {
             transposed::run(simd, context, self, output)
         } else if self.weights.shape.is_depthwise() {
             depthwise::run(simd, context, self, output)
+        } else if narrow::is_faster::<S>(self) {
+            narrow::run(simd, context, self, output)
         } else if winograd::is_faster::<S>(self) && winograd::run(simd, context, self, output)? {
             Ok(())
         } else {

@@ -138,6 +138,16 @@ proptest! {
     }
 
     #[test]
+    fn those_with_very_few_outputs_match_float64(
+        window in windows(), height in 1..6_usize, width in prop_oneof![9 => 24..90_usize, 1 => 500..1600_usize],
+        vectors in 1..7_usize, outputs in 1..5_usize, seed: u64, spoiled in spoilers(),
+    ) {
+        let (window, inputs) = (Window { dilation: [window.dilation[0], 1], ..window }, 8 * vectors);
+        let shape = WeightShape { groups: 1, outputs, taps: window.taps, inputs };
+        Case { input: Image { batch: 2, height, width, channels: inputs }, shape, window, is_transposed: false }.check(seed, spoiled);
+    }
+
+    #[test]
     fn those_for_winograd_match_float64(
         [height, width] in pairs(10..34), batch in 1..3_usize, padding in pairs(0..3), inputs in 24..70_usize,
         outputs in 1..100_usize, seed: u64, spoiled in spoilers(),
