@@ -21,11 +21,12 @@ pub fn of(java: &Java, call: &JObject) -> torchscope_torch::Result<Completion> {
     let call = java.env.new_global_ref(call).map_err(|error| Failure::Jni(error).into_error())?;
     Ok(Box::new(move |reply| {
         let reply = reply.map_err(report::name_holders);
-        if let Err(failure) = deliver(&call, &reply) {
+        if deliver(&call, &reply).is_err() {
             // This thread's stack or the Java heap is full. The caller would wait for ever, so another thread keeps trying.
-            let reply = Err(failure.into_error());
             let keep_trying = move || {
-                while deliver(&call, &reply).is_err() {
+                let mut reply = reply;
+                while let Err(failure) = deliver(&call, &reply) {
+                    reply = Err(failure.into_error());
                     thread::sleep(Duration::from_millis(10));
                 }
             };
