@@ -110,6 +110,17 @@ impl Operation {
         stop.inspect(Self::fail_current).is_some()
     }
 
+    /// Preempts the current operation if it was expected to need no team of libtorch's. Returns whether it was.
+    pub fn leaves_caller() -> bool {
+        let needs_no_team =
+            |operation: &Self| Some(operation.meter.as_ref()?.quantum.needs_no_team);
+        let leaves = Self::with_current(needs_no_team).flatten() == Some(true);
+        if leaves {
+            Self::fail_current(&Refusal::Preempted);
+        }
+        leaves
+    }
+
     pub(crate) fn current_accounts() -> Option<(Arc<Limits>, Option<Arc<WorkingMemory>>)> {
         Self::with_current(|operation| (operation.limits.clone(), operation.working.clone()))
     }

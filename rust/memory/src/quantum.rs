@@ -15,10 +15,12 @@ pub struct Quantum {
     pub time: Duration,
     /// A block of this many bytes stands for an operator that would run long with no check.
     pub block: usize,
+    /// The call has its caller's thread only while it needs no team of libtorch's.
+    pub needs_no_team: bool,
 }
 
 pub(crate) struct Meter {
-    quantum: Quantum,
+    pub quantum: Quantum,
     start: Instant,
     checks: Cell<u32>,
     /// Reading it is a system call, which waits until a quarter of the time has passed.
@@ -50,7 +52,8 @@ impl Meter {
 mod tests {
     use super::*;
 
-    const QUANTUM: Quantum = Quantum { time: Duration::from_millis(4), block: 1000 };
+    const QUANTUM: Quantum =
+        Quantum { time: Duration::from_millis(4), block: 1000, needs_no_team: false };
 
     #[test]
     fn work_spends_it_and_sleep_does_not() {

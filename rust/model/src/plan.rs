@@ -24,16 +24,19 @@ mod weight;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use scoped_tls::scoped_thread_local;
 use torchscope_graph::Value as Slot;
 use torchscope_kernels::Context;
 use torchscope_memory::Operation;
-use torchscope_torch::{Result, Stack, Tensor, Value, Variadic, bail, runtime};
+use torchscope_torch::{Result, Stack, Tensor, Value, Variadic, bail};
 
 use batch::Batch;
 pub(crate) use batch::Member;
 use call::Frame;
+pub(crate) use call::fills_thread_caches;
 pub(crate) use context::context;
 pub(crate) use folding::{fold_constants, writable_by_callers};
 pub(crate) use gpu::GpuLayers;
@@ -68,15 +71,18 @@ pub(crate) struct Plan {
     /// The positions of those whose work a batch shares.
     shared_steps: Vec<usize>,
     outputs: Vec<Slot>,
+    /// A run has given libtorch work for which that keeps threads or caches.
+    needs_worker: AtomicBool,
 }
 
 /// Lets the regions that `call` reaches find their plans. `ready` has the outputs of the first, if it has run.
 pub(crate) fn with_plans<T>(
     plans: &Arc<[Plan]>,
     ready: Option<Stack>,
+    threads: usize,
     call: impl FnOnce() -> T,
 ) -> T {
-    match context(runtime::team_size()).filter(|_| !plans.is_empty()) {
+    match context(threads).filter(|_| !plans.is_empty()) {
         Some(context) => {
             RUNNING.set(&Running { plans: plans.clone(), context, ready: ready.into() }, call)
         }
@@ -121,6 +127,7 @@ impl Plan {
             steps,
             shared_steps,
             outputs: graph.outputs,
+            needs_worker: false.into(),
         })
     }
 
@@ -131,8 +138,8 @@ impl Plan {
     }
 
     /// Replaces the whole stack with the outputs. `positions` says where on it the inputs are.
-    pub fn run_alone(&self, stack: &mut Stack, positions: &[usize]) -> Result<()> {
-        let context = own_context();
+    pub fn run_alone(&self, stack: &mut Stack, positions: &[usize], threads: usize) -> Result<()> {
+        let context = own_context(threads);
         let mut frame = self.frame(&context);
         while let Some(value) = stack.pop() {
             if let Some(input) = positions.iter().position(|&position| position == stack.len()) {
@@ -140,6 +147,10 @@ impl Plan {
             }
         }
         self.run_frame(frame, stack)
+    }
+
+    pub fn needs_worker(&self) -> bool {
+        self.needs_worker.load(Relaxed)
     }
 
     pub fn has_shared_steps(&self) -> bool {
@@ -151,10 +162,11 @@ impl Plan {
     pub fn run_batch(
         &self,
         positions: &[usize],
+        threads: usize,
         admit: &mut dyn FnMut(bool) -> Vec<(Operation, Result<Stack>)>,
         finish: &mut dyn FnMut(Member, Result<Stack>),
     ) -> Sharing {
-        let context = own_context();
+        let context = own_context(threads);
         let member = |(operation, arguments): (Operation, Result<Stack>)| {
             let mut stack = Stack::new();
             let frame = arguments.map(|arguments| {
@@ -193,6 +205,7 @@ impl Plan {
 
     fn frame<'p>(&'p self, context: &'p Context) -> Frame<'p> {
         let mut frame = Frame::new(&self.constants, context);
+        frame.needs_worker = Some(&self.needs_worker);
         frame.is_watched = profile::is_recording() || log::max_level() == log::LevelFilter::Trace;
         for (slot, tensor) in &self.attributes {
             frame.variables[slot.0] = Some(Value::from(tensor).into());
@@ -214,6 +227,6 @@ impl Plan {
     }
 }
 
-fn own_context() -> Context {
-    context(runtime::team_size()).expect("plans are made only where there are kernels")
+fn own_context(threads: usize) -> Context {
+    context(threads).expect("plans are made only where there are kernels")
 }

@@ -110,6 +110,7 @@ fn read(
         cost: Cost::new(Estimate::of_trivial_work().into()),
         is_restartable: false,
         batch_key: None,
+        may_stay_on_caller: false,
         ticket: guard.waiting_ticket(),
         counters: None,
     };

@@ -1,7 +1,7 @@
 //! Runs jobs on a bounded set of workers, so that no caller waits in native code.
 //!
-//! libtorch keeps an OpenMP team and caches for every thread that does real work in it. So only
-//! calls that have proved tiny stay on the caller's thread.
+//! libtorch keeps an OpenMP team and caches for every thread that does real work in it. So a call
+//! stays on its caller's thread only if it gives libtorch none, and will soon be over.
 
 mod batch;
 mod contention;
@@ -74,7 +74,7 @@ impl Scheduler {
             let mut failed = Vec::new();
             while let Some(start) = gate.next_start(self.threads, now, &mut refuse) {
                 match pool.worker(start.slot) {
-                    Ok(worker) => worker.send(move || run(start)),
+                    Ok(worker) => worker.send(move || run_on_worker(start)),
                     Err(error) => {
                         gate.release(start.slot, now);
                         let joiners = Batch::new(start.inbox).close();
@@ -113,6 +113,22 @@ pub(crate) fn submit(job: Job) {
     change(|scheduler, now| scheduler.enqueue(job, now));
 }
 
+/// Runs a brief job on this thread if it has the device to itself, and else submits it. libtorch gets no team for it.
+pub(crate) fn run_or_submit(job: Job) {
+    let start = change(|scheduler, now| {
+        let threads = scheduler.threads;
+        let gate = scheduler.gate(job.device);
+        if gate.lets_caller_run(&job, now) {
+            return Some(gate.start_on_caller(job, threads, now));
+        }
+        scheduler.enqueue(job, now);
+        None
+    });
+    if let Some(start) = start {
+        run(start, || ());
+    }
+}
+
 /// Lets a job run that was submitted as blocked.
 pub(crate) fn unblock(id: JobId) {
     change(|scheduler, now| {
@@ -132,19 +148,25 @@ pub(crate) fn cancel(id: JobId, limits: &Limits) {
     }
 }
 
-/// What a worker does with a job, and with those that join it.
-fn run(Start { mut job, slot, attempt, inbox }: Start) {
+fn run_on_worker(mut start: Start) {
     let _busy = Busy::enter();
-    let (device, team_size) = (job.device, team::enter(attempt.team_size));
-    let spins = team_size > 1 && !device.is_cuda() && contention::before_call();
-    let (start, cpu_start, mut batch) =
-        (Instant::now(), platform::thread_cpu_time(), Batch::new(inbox));
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        job.work.run(Attempt { team_size, ..attempt }, &mut batch)
-    }));
-    if spins {
-        contention::after_call(team_size, start.elapsed(), platform::thread_cpu_time() - cpu_start);
-    }
+    let team_size = team::enter(start.attempt.team_size);
+    start.attempt.team_size = team_size;
+    let spins = team_size > 1 && !start.job.device.is_cuda() && contention::before_call();
+    let (since, cpu_start) = (Instant::now(), platform::thread_cpu_time());
+    run(start, || {
+        if spins {
+            let cpu_time = platform::thread_cpu_time() - cpu_start;
+            contention::after_call(team_size, since.elapsed(), cpu_time);
+        }
+    });
+}
+
+/// Runs a job and those that join it, calls `after_work`, and ends them.
+fn run(Start { mut job, slot, attempt, inbox }: Start, after_work: impl FnOnce()) {
+    let (device, mut batch) = (job.device, Batch::new(inbox));
+    let outcome = catch_unwind(AssertUnwindSafe(|| job.work.run(attempt, &mut batch)));
+    after_work();
     let left_out = batch.close();
     let outcomes = match outcome {
         Ok(own) => [own].into_iter().chain(batch.outcomes).collect::<Vec<_>>(),

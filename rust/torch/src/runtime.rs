@@ -102,11 +102,6 @@ pub fn processors() -> usize {
     usize::try_from(omp_get_num_procs()).unwrap_or(1)
 }
 
-/// The team that this thread last entered with.
-pub fn team_size() -> usize {
-    TEAM_SIZE.get()
-}
-
 /// What libtorch would use by itself: `OMP_NUM_THREADS`, or the physical cores. Valid only on a
 /// thread that has not called [`enter`].
 pub fn default_team_size() -> usize {

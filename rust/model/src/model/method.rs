@@ -122,13 +122,20 @@ impl Method {
         })
     }
 
-    pub fn run(&self, stack: Stack, state: &StateLock) -> Result<Stack> {
+    /// `threads` is for our kernels. libtorch has the team that this thread has entered with.
+    pub fn run(&self, stack: Stack, state: &StateLock, threads: usize) -> Result<Stack> {
         let mut metering = Metering::new(self.writes_state());
-        let results = metering.during(|| self.finish(self.flatten(stack)?, None));
+        let results = metering.during(|| self.finish(self.flatten(stack)?, None, threads));
         if self.writes_state() {
             state.note_growth(metering.estimate());
         }
         results
+    }
+
+    /// Whether our kernels have done all of its heavy work so far. They keep nothing for a thread, as libtorch does.
+    pub fn suits_any_thread(&self) -> bool {
+        let Body::Script { plans, opening: Some(opening), .. } = &self.body else { return false };
+        opening.is_all_the_work && !plans[0].needs_worker()
     }
 
     /// Whether its calls can run as a batch.
@@ -140,6 +147,7 @@ impl Method {
     /// order, and are those that each call would have alone.
     pub fn run_batch(
         &self,
+        threads: usize,
         admit: &mut dyn FnMut(bool) -> Vec<(Operation, Stack)>,
     ) -> (Vec<Finished>, Sharing) {
         let (plan, opening) = self.batched_plan().expect("the caller has asked");
@@ -150,10 +158,11 @@ impl Method {
         let mut outcomes = Vec::new();
         let sharing = plan.run_batch(
             &opening.inputs,
+            threads,
             &mut |is_last| admit(is_last).into_iter().map(flatten).collect(),
             &mut |Member { operation, mut metering, stack, .. }, outputs| {
-                let outcome =
-                    operation.enter(|| metering.during(|| self.finish(stack, Some(outputs?))));
+                let outcome = operation
+                    .enter(|| metering.during(|| self.finish(stack, Some(outputs?), threads)));
                 outcomes.push((operation, outcome));
             },
         );
@@ -173,9 +182,9 @@ impl Method {
     }
 
     /// Runs the body on its flat inputs. `ready` has the outputs of its opening, if that has run.
-    fn finish(&self, mut stack: Stack, ready: Option<Stack>) -> Result<Stack> {
+    fn finish(&self, mut stack: Stack, ready: Option<Stack>, threads: usize) -> Result<Stack> {
         let outcome = cuda::compute(self.placement, &mut stack, self.writes_state(), |stack| {
-            self.body.run(stack, ready)?;
+            self.body.run(stack, ready, threads)?;
             self.signature.iter().try_for_each(|signature| signature.unflatten(stack))
         });
         passes::end_call();
@@ -185,13 +194,13 @@ impl Method {
 
 impl Body {
     /// Leaves the result as the only value on the stack.
-    fn run(&self, stack: &mut Stack, ready: Option<Stack>) -> Result<()> {
+    fn run(&self, stack: &mut Stack, ready: Option<Stack>, threads: usize) -> Result<()> {
         match self {
             Self::Script {
                 plans, opening: Some(Opening { inputs, is_whole: true, .. }), ..
-            } if ready.is_none() => plans[0].run_alone(stack, inputs),
+            } if ready.is_none() => plans[0].run_alone(stack, inputs, threads),
             Self::Script { executable, plans, .. } => {
-                plan::with_plans(plans, ready, || executable.run(stack))
+                plan::with_plans(plans, ready, threads, || executable.run(stack))
             }
             Self::Package(package) => package.run(stack),
         }

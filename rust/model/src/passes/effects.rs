@@ -10,6 +10,7 @@ use torchscope_torch::{Block, Graph, GraphValue, Module, Node, Result, Type, Typ
 use super::patterns::{base_kind, called_code, has_unknown_effects};
 use super::state_aliases::{StateAlias, alias_of_input, aliases_of_state};
 use crate::compute_library;
+use crate::plan::fills_thread_caches;
 
 /// The operators that change a list or dict, and not the tensors in it.
 const CHANGE_CONTAINER: &str = "Delete _set_item add append clear extend insert mul pop popitem \
@@ -113,7 +114,7 @@ impl Effects {
         let mut callees = Vec::new();
         for node in nodes {
             let kind = node.kind();
-            self.fills_thread_caches |= kind.contains("conv") || kind.contains("lstm");
+            self.fills_thread_caches |= fills_thread_caches(kind);
             self.has_side_effects |=
                 matches!(kind, "prim::Print" | "aten::save" | "aten::manual_seed")
                     || draws_numbers(node, &is_false);

@@ -212,6 +212,8 @@ pub(crate) struct Opening {
     pub inputs: Vec<usize>,
     /// The method does nothing else but return the plan's result.
     pub is_whole: bool,
+    /// What follows it only puts results into containers.
+    pub is_all_the_work: bool,
     /// What follows it has a loop, and so may take any time.
     pub is_followed_by_loop: bool,
 }
@@ -223,9 +225,18 @@ impl Opening {
         let node = nodes.next().filter(|node| node.kind() == RUN_PLAN.kind)?;
         let operands = node.inputs().take(node.inputs().count() - 1);
         let inputs = operands.map(|operand| body.inputs().position(|input| input == operand));
-        let is_whole = nodes.next().is_none() && node.outputs().eq(body.exit().inputs());
+        let rest: Vec<_> = nodes.map(Node::kind).collect();
+        let is_all_the_work = rest.iter().all(|&kind| {
+            matches!(kind, "prim::TupleConstruct" | "prim::ListConstruct" | "prim::DictConstruct")
+        });
+        let is_whole = rest.is_empty() && node.outputs().eq(body.exit().inputs());
         let may_loop = |node: &&Node| node.kind() == "prim::Loop" || called_code(node).is_some();
         let is_followed_by_loop = body.walk().iter().any(may_loop);
-        Some(Self { inputs: inputs.collect::<Option<_>>()?, is_whole, is_followed_by_loop })
+        Some(Self {
+            inputs: inputs.collect::<Option<_>>()?,
+            is_whole,
+            is_all_the_work,
+            is_followed_by_loop,
+        })
     }
 }

@@ -3,19 +3,30 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use torchscope_graph::{Node, Value as Slot};
 use torchscope_kernels::{Context, Floats, Precision, Weights};
-use torchscope_memory::FloatBuffer;
+use torchscope_memory::{FloatBuffer, Operation};
 use torchscope_torch::{Callable, Error, Result, Stack, Value};
 
-use super::array::Array;
+use super::array::{Array, stopped};
 use super::item::{Ints, Item};
 use super::layout::Layout;
 use super::weight::Packing;
 
 /// libtorch shares an operator among OpenMP's threads from this many elements on.
 const PARALLEL_ELEMENTS: usize = 32_768;
+
+/// Whether libtorch runs an operator on oneDNN, which keeps caches for each thread.
+pub(crate) fn fills_thread_caches(operator: &str) -> bool {
+    operator.contains("conv") || operator.contains("lstm")
+}
+
+fn is_large(element_counts: impl Iterator<Item = usize>) -> bool {
+    element_counts.fold(0, usize::saturating_add) >= PARALLEL_ELEMENTS
+}
 
 pub(super) struct Frame<'p> {
     /// Both have a place for each of the graph's values.
@@ -28,6 +39,8 @@ pub(super) struct Frame<'p> {
     pub sums: Cell<Option<Sums>>,
     /// Each step is timed, for a profile or for the log.
     pub is_watched: bool,
+    /// Its plan's flag, unless the model is still loading.
+    pub needs_worker: Option<&'p AtomicBool>,
     /// How often this run has waited for a GPU to learn the size of its values.
     pub measurements: Cell<usize>,
 }
@@ -48,6 +61,7 @@ impl<'p> Frame<'p> {
             failure: Cell::new(None),
             sums: Cell::new(None),
             is_watched: false,
+            needs_worker: None,
             measurements: Cell::new(0),
         }
     }
@@ -176,9 +190,22 @@ impl<'a> Call<'a> {
         let others = self.node.arguments.iter().take(original.arity()).skip(first.is_some().into());
         let others = others.map(|argument| self.frame.value(argument.value));
         let mut stack = first.map(Ok).into_iter().chain(others).collect::<Result<Stack>>()?;
-        if self.items().any(|item| item.element_count() >= PARALLEL_ELEMENTS) {
+        if fills_thread_caches(&self.node.operator)
+            || is_large(self.items().map(Item::element_count))
+        {
+            self.ask_for_worker()?;
             self.context().rest();
         }
-        original.run(&mut stack).map(|()| stack)
+        original.run(&mut stack)?;
+        if is_large(stack.iter().filter_map(|result| result.as_tensor()?.element_count().ok())) {
+            self.ask_for_worker()?;
+        }
+        Ok(stack)
+    }
+
+    /// Sends this call to a worker if it is not on one, and all later calls of its method.
+    fn ask_for_worker(&self) -> Result<()> {
+        self.frame.needs_worker.inspect(|flag| flag.store(true, Relaxed));
+        if Operation::leaves_caller() { Err(stopped()) } else { Ok(()) }
     }
 }

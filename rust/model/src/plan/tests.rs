@@ -3,6 +3,7 @@
 mod fusions;
 mod gpu;
 mod operators;
+mod threads;
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -57,7 +58,8 @@ fn forward(model: &Model, inputs: &[Tensor]) -> (Result<Value>, Vec<String>) {
     STEPS.take();
     let stack: Stack =
         [model.object().into()].into_iter().chain(inputs.iter().map(Value::from)).collect();
-    let results = model.methods[model.method_index("forward").unwrap()].run(stack, model.state());
+    let results =
+        model.methods[model.method_index("forward").unwrap()].run(stack, model.state(), 2);
     let on_kernels = STEPS.take().into_iter().filter(|step| step.ends_with("in a kernel"));
     let names = on_kernels.map(|step| step.split(' ').next().unwrap().to_owned());
     (results.map(|mut results| results.pop().unwrap()), names.collect())

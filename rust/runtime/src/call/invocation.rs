@@ -16,7 +16,8 @@ use crate::scope::Scope;
 use crate::served::ServedModel;
 
 /// A call that passes this on its caller's thread starts again on a worker.
-const TINY: Quantum = Quantum { time: TINY_TIME.saturating_mul(4), block: TINY_BYTES };
+const TINY: Quantum =
+    Quantum { time: TINY_TIME.saturating_mul(4), block: TINY_BYTES, needs_no_team: false };
 
 pub(super) struct Invocation {
     pub method: usize,
@@ -72,7 +73,7 @@ impl Invocation {
         let (method, running) = (&model.methods[self.method], model.counters.start_run());
         let operation = Operation::under(&scope.limits)
             .within(method.is_restartable.then_some(TINY), running.start);
-        let outcome = operation.enter(|| method.run(stack, model.state()));
+        let outcome = operation.enter(|| method.run(stack, model.state(), 1));
         let elapsed = running.end();
         method.history.record(self.size, Sample::of(&outcome, elapsed, elapsed));
         if outcome.refusal == Some(Refusal::Preempted) {

@@ -38,6 +38,8 @@ pub(super) struct Pending {
     pub cost: Cost,
     pub is_restartable: bool,
     pub batch_key: Option<usize>,
+    /// Its caller has a platform thread with nothing else to do, on which the call would leave nothing behind.
+    pub may_stay_on_caller: bool,
     /// Its request for the model's state, if that has yet to be granted.
     pub ticket: Option<Ticket>,
     /// Where its outcome is counted.
@@ -52,7 +54,8 @@ impl Pending {
         caller: Caller,
         work: impl FnOnce(Arc<Limits>) -> Box<dyn Work>,
     ) -> Result<Vec<u8>> {
-        let Self { device, cost, is_restartable, batch_key, ticket, counters } = self;
+        let Self { device, cost, is_restartable, batch_key, may_stay_on_caller, ticket, counters } =
+            self;
         let (id, limits, complete) =
             (JobId::next(), Arc::new(scope.limits.for_call()), (caller.completion)()?);
         let handle = scope.adopt(Resource::Call { job: id, limits: limits.clone() })?;
@@ -70,7 +73,7 @@ impl Pending {
                 Ending::Refused(cause) => Err(refusal::explain(&cause, &scope)),
             });
         };
-        schedule::submit(Job {
+        let job = Job {
             id,
             device,
             work: work(limits.clone()),
@@ -82,7 +85,12 @@ impl Pending {
             was_tried: false,
             batch_key,
             on_end: Box::new(on_end),
-        });
+        };
+        if may_stay_on_caller {
+            schedule::run_or_submit(job)
+        } else {
+            schedule::submit(job)
+        }
         ticket.inspect(|ticket| ticket.when_granted(move || schedule::unblock(id)));
 
         let mut out = Writer::new();

@@ -1,4 +1,4 @@
-//! A call of a method as a worker runs it, alone or at the head of a batch.
+//! A call of a method as the scheduler runs it, alone or at the head of a batch.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -60,6 +60,7 @@ impl QueuedCall {
             is_restartable: method.is_restartable && !is_profiled,
             batch_key: (method.can_batch() && !is_profiled)
                 .then(|| std::ptr::from_ref(method).addr()),
+            may_stay_on_caller: kind == CallerKind::PlatformThread && method.suits_any_thread(),
             ticket: invocation.guard.waiting_ticket(),
             counters: Some(model.counters.clone()),
         };
@@ -158,7 +159,7 @@ impl Work for QueuedCall {
         if self.caller == CallerKind::Profiler {
             let stack = std::mem::take(&mut self.arguments);
             let (outcome, steps) =
-                profile::record(|| operation.enter(|| method.run(stack, model.state())));
+                profile::record(|| operation.enter(|| method.run(stack, model.state(), team_size)));
             let elapsed = running.end();
             return match self.end(
                 operation,
@@ -177,7 +178,7 @@ impl Work for QueuedCall {
             } else {
                 std::mem::take(&mut self.arguments)
             };
-            let outcome = operation.enter(|| method.run(stack, model.state()));
+            let outcome = operation.enter(|| method.run(stack, model.state(), team_size));
             return self.end(
                 operation,
                 outcome,
@@ -187,7 +188,7 @@ impl Work for QueuedCall {
         }
 
         let (mut leader, mut runs) = (Some((operation, self.copy_of_arguments())), vec![running]);
-        let (outcomes, sharing) = method.run_batch(&mut |is_last| {
+        let (outcomes, sharing) = method.run_batch(team_size, &mut |is_last| {
             let begun = joiners.admit(is_last).iter_mut().map(Self::of).filter_map(|call| {
                 let (running, operation) = call.begin(&model, None)?;
                 runs.push(running);

@@ -19,7 +19,15 @@ use super::queue::{Lane, Queue};
 /// The processor time from which a call is no longer short, and from which it is long.
 const MEDIUM_WORK: Duration = Duration::from_millis(5);
 const LONG_WORK: Duration = Duration::from_millis(300);
-const LEAST_TRIAL: Quantum = Quantum { time: Duration::from_millis(2), block: 4 << 20 };
+const LEAST_TRIAL: Quantum =
+    Quantum { time: Duration::from_millis(2), block: 4 << 20, needs_no_team: false };
+/// Up to this time, handing a call to a worker and back is a noticeable part of it.
+const BRIEF: Duration = Duration::from_millis(10);
+/// A caller's thread cannot see an interrupt while it runs a call. So one that takes this long starts again on a worker.
+const ON_CALLER: Quantum =
+    Quantum { time: BRIEF.saturating_mul(3), block: usize::MAX, needs_no_team: true };
+/// Calls that have overlapped are taken to go on doing so for this long, and stay on workers, where they can share a batch.
+const CROWD_MEMORY: Duration = Duration::from_secs(1);
 /// Late calls are refused together, at most this long after their time, to spare the timer a wake-up for each.
 const REFUSAL_DELAY: Duration = Duration::from_millis(4);
 /// Enough for one call's kernels to fill the gaps between another's. Each further call would add a
@@ -94,20 +102,45 @@ pub(super) struct Gate {
     pub device: Device,
     queue: Queue,
     slots: Vec<Slot>,
+    /// When a job last came while another was running.
+    last_overlap: Option<Instant>,
 }
 
 impl Gate {
     pub fn new(device: Device) -> Self {
-        Self { device, queue: Queue::default(), slots: Vec::new() }
+        Self { device, queue: Queue::default(), slots: Vec::new(), last_overlap: None }
     }
 
     pub fn enqueue(&mut self, mut job: Job, now: Instant) {
         job.arrival.get_or_insert(now);
+        if self.is_running() {
+            self.last_overlap = Some(now);
+        }
         let estimate = *job.cost.lock();
         let lanes = [Some(self.lane_of(&job, estimate)), self.second_chance(&job, estimate)];
         let lanes = if job.is_blocked { [None; 2] } else { lanes };
         let latest_start = self.latest_start(&job, estimate).map(|time| time.max(now));
         self.queue.insert(job, lanes.into_iter().flatten(), latest_start);
+    }
+
+    /// Whether the job is brief, and has had no company of late.
+    pub fn lets_caller_run(&self, job: &Job, now: Instant) -> bool {
+        let estimate = *job.cost.lock();
+        let is_brief = !estimate.varies_widely() && estimate.usual_time() < BRIEF;
+        let is_alone = !self.is_running()
+            && self.queue.runnable() == 0
+            && self.last_overlap.is_none_or(|time| time + CROWD_MEMORY < now);
+        let has_time_to_restart =
+            job.limits.deadline.is_none_or(|end| end > now + 10 * ON_CALLER.time);
+        is_brief && is_alone && job.is_restartable && has_time_to_restart && !job.is_blocked
+    }
+
+    /// It takes a slot as any other, but no job joins it.
+    pub fn start_on_caller(&mut self, job: Job, threads: Threads, now: Instant) -> Start {
+        let lane = self.lane_of(&job, *job.cost.lock());
+        let slot = self.take_slot(&job, lane, None, now);
+        let attempt = Attempt { team_size: threads.team_size, quantum: Some(ON_CALLER) };
+        Start { job, slot, attempt, inbox: None }
     }
 
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
@@ -246,25 +279,35 @@ impl Gate {
         let time = LEAST_TRIAL.time.max(2 * job.cost.lock().least_work().min(MEDIUM_WORK));
         let quantum = (lane == Lane::Trial).then_some(Quantum { time, ..LEAST_TRIAL });
         job.was_tried |= quantum.is_some();
+        let inbox = Inbox::of(&job, now);
+        let slot = self.take_slot(&job, lane, inbox.clone(), now);
+        self.fill_batch(slot, threads, now, refuse);
+        let team_size = threads.team_among(self.running().count() + self.queue.runnable());
+        Start { job, slot, attempt: Attempt { team_size, quantum }, inbox }
+    }
 
-        // The first idle slot, so that the last ones stay idle and their workers can be retired.
+    /// The first that is idle, so that the last ones stay idle and their workers can be retired.
+    fn take_slot(
+        &mut self,
+        job: &Job,
+        lane: Lane,
+        inbox: Option<Arc<Inbox>>,
+        now: Instant,
+    ) -> usize {
         let idle = self.slots.iter().position(|slot| matches!(slot, Slot::Idle { .. }));
         let slot = idle.unwrap_or_else(|| {
             self.slots.push(Slot::Idle { since: now });
             self.slots.len() - 1
         });
-        let (cost, inbox) = (job.cost.clone(), Inbox::of(&job, now));
         self.slots[slot] = Slot::Taken(Running {
             lane,
             since: now,
-            cost,
+            cost: job.cost.clone(),
             least_work: Duration::ZERO,
-            inbox: inbox.clone(),
+            inbox,
             is_batch: false,
         });
-        self.fill_batch(slot, threads, now, refuse);
-        let team_size = threads.team_among(self.running().count() + self.queue.runnable());
-        Start { job, slot, attempt: Attempt { team_size, quantum }, inbox }
+        slot
     }
 
     /// Moves waiting jobs into a slot's batch, while that takes them.

@@ -267,3 +267,31 @@ fn only_calls_of_its_method_join_a_batch_and_only_while_it_is_open() {
     cpu.gate.release(leader.slot, cpu.now);
     assert_eq!(Batch::new(cpu.after(1).remove(0).inbox).close().len(), 4);
 }
+
+#[test]
+fn only_a_call_that_is_known_to_be_brief_and_can_start_again_stays_on_its_caller() {
+    let cpu = Simulation::new(Device::CPU, TWO);
+    let stays = |job: Job| cpu.gate.lets_caller_run(&job, cpu.now);
+    let brief = cost(&[4; 3]);
+    assert!(stays(job(&brief)));
+    assert!(!stays(unrestartable(&brief)) && !stays(Job { is_blocked: true, ..job(&brief) }));
+    assert_eq!([100, 500].map(|time| stays(cpu.with_timeout(time, job(&brief)))), [false, true]);
+    for calls in [&[4, 4][..], &[12; 3], &[1, 1, 1, 9]] {
+        assert!(!stays(job(&cost(calls))), "{calls:?}");
+    }
+}
+
+#[test]
+fn a_call_on_its_caller_counts_as_running_and_company_sends_later_ones_to_workers() {
+    let (mut cpu, brief) = (Simulation::new(Device::CPU, TWO), cost(&[4; 3]));
+    let first = cpu.gate.start_on_caller(job(&brief), TWO, cpu.now);
+    assert_eq!(first.attempt, Attempt { team_size: 2, quantum: Some(ON_CALLER) });
+    assert!(!cpu.gate.lets_caller_run(&job(&brief), cpu.now));
+    let second = cpu.submit(job(&brief)).unwrap();
+    assert_eq!(second.attempt.team_size, 1);
+    for slot in [first.slot, second.slot] {
+        cpu.gate.release(slot, cpu.now);
+    }
+    let stays_after = |time| cpu.gate.lets_caller_run(&job(&brief), cpu.now + millis(time));
+    assert_eq!([900, 1100].map(stays_after), [false, true]);
+}

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.torchscope.support.Balanced;
+import dev.torchscope.support.Case;
 import dev.torchscope.support.Fixtures;
 import dev.torchscope.support.Threads;
 import java.nio.FloatBuffer;
@@ -16,10 +17,13 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class ConcurrencyTest extends Balanced {
   /** Signals through element 0, then spins until element 1 is set. */
@@ -52,6 +56,24 @@ class ConcurrencyTest extends Balanced {
 
   private static void release(Tensor flags) {
     flags.copyFrom(1, FloatBuffer.wrap(new float[] {1}));
+  }
+
+  /** Once such calls have proved brief, their kernels run on this stack. */
+  @ParameterizedTest
+  @ValueSource(strings = {"depthwise", "unet", "decoder", "recurrent"})
+  void theSmallestStackIsEnough(String name) throws Exception {
+    String file = "architectures/" + name + "-traced.pt";
+    TorchModel model = load(file);
+    Case example = Case.of(Fixtures.path(file)).getFirst();
+    example.verify(model, Case.TOLERANCE);
+    Object[] arguments = example.arguments(scope);
+    FutureTask<Void> calls =
+        new FutureTask<>(
+            () -> IntStream.range(0, 50).forEach(call -> model.forward(scope, arguments).close()),
+            null);
+    Thread.ofPlatform().stackSize(1).start(calls);
+    calls.get();
+    assertThat(model.metrics().succeeded()).isGreaterThan(50);
   }
 
   @Test

@@ -3,10 +3,13 @@ package dev.torchscope;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import dev.torchscope.support.Balanced;
 import dev.torchscope.support.Gate;
 import dev.torchscope.support.Threads;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -46,6 +49,42 @@ class FairnessTest extends Balanced {
     shut.open();
     assertThat(calls)
         .allSatisfy(call -> assertThat(call.join().asTensor().toFloatArray()).containsExactly(3));
+  }
+
+  /** Only the caller's processor time shows where a call began, so it tries until that was here. */
+  @Test
+  void aCallThatWasTakenForABriefOneMovesToAWorkerAndCanBeInterrupted() throws Exception {
+    TorchModel model =
+        compile("def forward(self, a, b, ballast):\n  y = a @ b\n  return y" + " @ y".repeat(40));
+    Tensor row = scope.zeros(DType.FLOAT32, 1, 4096);
+    Tensor column = scope.zeros(DType.FLOAT32, 4096, 1);
+    // With this, no call is tiny.
+    Tensor ballast = scope.zeros(DType.FLOAT32, 40_000);
+    ThreadMXBean threads = ManagementFactory.getThreadMXBean();
+    Thread caller = Thread.currentThread();
+    Duration spentHere = Duration.ZERO;
+    for (int attempt = 0; attempt < 100 && spentHere.toMillis() < 20; attempt++) {
+      Thread.sleep(100);
+      for (int call = 0; call < 100; call++) {
+        model.forward(scope, row, column, ballast).close();
+      }
+      Thread interrupter =
+          Thread.ofPlatform()
+              .daemon()
+              .start(() -> {
+                while (caller.getState() != Thread.State.WAITING) {
+                  Thread.onSpinWait();
+                }
+                caller.interrupt();
+              });
+      long start = threads.getCurrentThreadCpuTime();
+      Throwable failure = catchThrowable(() -> model.forward(scope, column, row, ballast));
+      spentHere = Duration.ofNanos(threads.getCurrentThreadCpuTime() - start);
+      assertThat(failure).isInstanceOf(CallCancelledException.class);
+      assertThat(Thread.interrupted()).isTrue();
+      interrupter.join();
+    }
+    assertThat(spentHere).isGreaterThanOrEqualTo(Duration.ofMillis(20));
   }
 
   @ParameterizedTest

@@ -71,6 +71,25 @@ final class ManyThreads {
     }
   }
 
+  /** A lone caller runs a brief call itself. Its convolutions must leave nothing on that thread. */
+  static void brief() throws Exception {
+    try (ExecutorService crowd = Executors.newFixedThreadPool(CROWD);
+        TorchModel model = Fixtures.load(Fixtures.IMAGE_SERVICE)) {
+      Runnable request =
+          () ->
+              Scenarios.requests(
+                  1, scope -> model.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 32, 32)));
+      IntStream.range(0, CROWD).forEach(i -> crowd.execute(() -> {}));
+      IntStream.range(0, 1000).forEach(warmUp -> request.run());
+      Gauges.assertFlat(
+          "brief calls from 200 pool threads",
+          25 * Gauges.MIB,
+          () ->
+              IntStream.range(0, 5 * CROWD)
+                  .forEach(i -> CompletableFuture.runAsync(request, crowd).join()));
+    }
+  }
+
   private static void onNewThread(Runnable work) {
     CompletableFuture.runAsync(work, task -> new Thread(task).start()).join();
   }

@@ -36,6 +36,7 @@ final class Scenarios {
       case "scatteredResults" -> Growth.scatteredResults();
       case "smallResults" -> Growth.smallResultsGoBack();
       case "tinyCallers" -> ManyThreads.tiny();
+      case "briefCallers" -> ManyThreads.brief();
       case "poolThreads" -> ManyThreads.pool();
       case "shortLivedThreads" -> ManyThreads.shortLived();
       case "virtualThreads" -> ManyThreads.virtual();

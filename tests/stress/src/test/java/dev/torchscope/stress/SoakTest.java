@@ -30,6 +30,7 @@ class SoakTest {
         "scatteredResults",
         "smallResults",
         "tinyCallers",
+        "briefCallers",
         "modelChurn",
         "archiveChurn",
         "hoarding",
