@@ -141,7 +141,11 @@ processors.forEach {
     bundle("libtorchBundle-$it", "libtorch", it, fileTree(libtorch(it).resolve("lib"))) { emptyMap() }
     bundle("bridgeBundle-$it", "bridge", it, bridge(it), ::floor)
 }
-bundle("testHooksBundle", "bridge", host, files(withTestHooks, bridge(host).last()), ::floor)
+val testHooksBundle = bundle("testHooksBundle", "bridge", host, files(withTestHooks, bridge(host).last()), ::floor)
+
+// This project's tasks take turns. Those that Java's tests need go first, so that --parallel runs the rest beside them.
+val forJars = processors.flatMap { listOf("libtorchBundle-$it", "bridgeBundle-$it") } + "crateLicences"
+(largePageTests + cargoTest + clippy).forEach { it.configure { shouldRunAfter(forJars, testHooksBundle) } }
 
 val licenceTool = cache.resolve("cargo-bundle-licenses-5.0.0")
 val installLicenceTool = tasks.register<Exec>("installLicenceTool") {

@@ -1,8 +1,9 @@
 // Ends a build that ran tests with their count, Rust's and Java's together.
 
 import java.io.ByteArrayOutputStream
+import java.util.concurrent.atomic.AtomicLong
 
-val counts = LongArray(3)
+val counts = List(3) { AtomicLong() }
 
 tasks.named<Exec>("cargoTest") {
     val output = ByteArrayOutputStream()
@@ -11,7 +12,7 @@ tasks.named<Exec>("cargoTest") {
     doLast {
         print(output)
         for (result in Regex("(\\d+) passed; (\\d+) failed; (\\d+) ignored").findAll(output.toString())) {
-            counts.indices.forEach { counts[it] += result.groupValues[it + 1].toLong() }
+            counts.indices.forEach { counts[it].addAndGet(result.groupValues[it + 1].toLong()) }
         }
         executionResult.get().assertNormalExitValue()
     }
@@ -36,7 +37,7 @@ allprojects {
             override fun afterSuite(suite: TestDescriptor, result: TestResult) {
                 if (suite.parent == null) {
                     listOf(result.successfulTestCount, result.failedTestCount, result.skippedTestCount)
-                        .forEachIndexed { index, count -> counts[index] += count }
+                        .forEachIndexed { index, count -> counts[index].addAndGet(count) }
                 }
             }
         })
