@@ -79,8 +79,11 @@ final class Call {
 
   /** Called from Rust, on any thread. It must run none of the application's code. */
   void complete(byte[] bytes, int kind) {
-    errorKind = kind;
-    outcome = bytes;
+    // It is called again if it throws, as on a full stack.
+    if (outcome == null) {
+      errorKind = kind;
+      outcome = bytes;
+    }
     LockSupport.unpark(waiter);
   }
 }
