@@ -70,12 +70,20 @@ final class ManyCalls {
     }
   }
 
-  /** Calls that are not tiny, so that they go through the workers and the exit guard. */
+  /** Calls that are not tiny, so that they go through the scheduler. Every other is on a worker. */
   static void steady() throws Exception {
     int calls = 500;
     try (TorchModel model = Fixtures.load(Fixtures.IMAGE_SERVICE)) {
+      AtomicInteger made = new AtomicInteger();
       Consumer<TensorScope> request =
-          scope -> model.forward(scope, scope.zeros(DType.FLOAT32, 1, 4, 32, 48));
+          scope -> {
+            Tensor image = scope.zeros(DType.FLOAT32, 1, 4, 32, 48);
+            if (made.incrementAndGet() % 2 == 0) {
+              model.forward(scope, image);
+            } else {
+              model.forwardAsync(scope, image).join();
+            }
+          };
       Cycles cycles =
           Cycles.of(Scenarios.duration(24, 300), calls, () -> Scenarios.requests(calls, request));
       cycles.assertNoDrift("steady traffic", Scenarios.length(2_000_000, 200_000), 0.5);
