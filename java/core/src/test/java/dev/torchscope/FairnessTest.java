@@ -68,11 +68,12 @@ class FairnessTest extends Balanced {
       for (int call = 0; call < 100; call++) {
         model.forward(scope, row, column, ballast).close();
       }
+      AtomicBoolean isOver = new AtomicBoolean();
       Thread interrupter =
           Thread.ofPlatform()
               .daemon()
               .start(() -> {
-                while (caller.getState() != Thread.State.WAITING) {
+                while (caller.getState() != Thread.State.WAITING && !isOver.get()) {
                   Thread.onSpinWait();
                 }
                 caller.interrupt();
@@ -80,8 +81,10 @@ class FairnessTest extends Balanced {
       long start = threads.getCurrentThreadCpuTime();
       Throwable failure = catchThrowable(() -> model.forward(scope, column, row, ballast));
       spentHere = Duration.ofNanos(threads.getCurrentThreadCpuTime() - start);
+      boolean wasInterrupted = Thread.interrupted();
+      isOver.set(true);
       assertThat(failure).isInstanceOf(CallCancelledException.class);
-      assertThat(Thread.interrupted()).isTrue();
+      assertThat(wasInterrupted).isTrue();
       interrupter.join();
     }
     assertThat(spentHere).isGreaterThanOrEqualTo(Duration.ofMillis(20));
